@@ -5,26 +5,18 @@
 
 #![warn(clippy::disallowed_methods)]
 
-pub mod approvals;
 pub mod audit;
-pub mod authoring;
 pub mod cli;
-pub mod codex_hooks;
 pub mod config;
-pub mod control;
-pub mod credentials;
-pub mod gate;
-pub mod hooks;
-pub mod ingress;
-pub mod paths;
+pub mod http;
 pub mod policy;
-pub mod report;
+pub mod proxy;
 pub mod sandbox;
-pub mod sidecar;
-pub mod text;
-pub mod tls;
-pub mod trust;
-mod upstream;
-pub mod watch;
-mod wire;
-pub mod workload_env;
+pub mod supervisor;
+pub mod tools;
+pub mod util;
+pub mod workload;
+
+pub use proxy::{hooks, ingress, pipeline as gate};
+pub use supervisor::control;
+pub use workload::env as workload_env;

@@ -1,2 +1,2 @@
 #!/bin/bash
-exec "$(dirname "$0")/../../tests/ship/containers.sh"
+exec "$(dirname "$0")/../../tests/packaging/containers.sh"

@@ -29,6 +29,6 @@ python3 -c 'import plistlib, sys; plistlib.load(sys.stdin.buffer)' <config/servi
 check-jsonschema --check-metaschema "$work/schema.json"
 check-jsonschema --schemafile "$work/schema.json" config/example.toml config/presets/*.toml config/compose/policy.toml
 
-mypy --strict tests/ship/origin.py tests/ship/pod.py
-tsc --allowJs --checkJs --noEmit --strict --target es2022 src/report/page.js
-oxlint --deny-warnings src/report/page.js
+mypy --strict tests/packaging/origin.py tests/packaging/pod.py
+tsc --allowJs --checkJs --noEmit --strict --target es2022 src/tools/report/page.js
+oxlint --deny-warnings src/tools/report/page.js

@@ -2,7 +2,7 @@
 
 use divan::{Bencher, black_box};
 use egressgate::config::Config;
-use egressgate::policy::{Intent, Ruling, Target};
+use egressgate::policy::{RequestAttrs, Target, Verdict};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method};
 
@@ -66,12 +66,12 @@ fn judge(bencher: Bencher, policy: &str, host: &str, path: &'static str, is_allo
     let policy = Config::from_toml(policy).unwrap().policy;
     let target = Target::parse(host, Some(443)).unwrap();
     let (path, headers) = (PathAndQuery::from_static(path), HeaderMap::new());
-    let ruling = || {
-        let intent = Intent::new(target.clone(), Method::GET, path.clone(), &headers, false);
+    let verdict = || {
+        let intent = RequestAttrs::new(target.clone(), Method::GET, path.clone(), &headers, false);
         policy.judge(black_box(&intent))
     };
-    assert_eq!(matches!(ruling(), Ruling::Allow(_)), is_allowed);
-    bencher.bench_local(ruling);
+    assert_eq!(matches!(verdict(), Verdict::Allow(_)), is_allowed);
+    bencher.bench_local(verdict);
 }
 
 /// Exact names and wildcards in turn.

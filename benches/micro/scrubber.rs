@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use divan::counter::BytesCount;
 use divan::{Bencher, black_box};
-use egressgate::credentials::{Needles, Scrubber, Tripwire};
+use egressgate::proxy::credentials::{LeakDetector, Scrubber, SecretMatcher};
 
 const SECRETS: [usize; 3] = [1, 4, 16];
 /// A TLS record's worth.
@@ -34,32 +34,32 @@ fn response_full_of_near_misses(bencher: Bencher) {
 
 #[divan::bench(args = SECRETS)]
 fn clean_upload(bencher: Bencher, secrets: usize) {
-    let (mut tripwire, piece) = (Tripwire::new(needles(secrets)), json(PIECE, "none"));
+    let (mut detector, piece) = (LeakDetector::new(matcher(secrets)), json(PIECE, "none"));
     bencher
         .counter(BytesCount::new(piece.len()))
-        .bench_local(|| assert!(!tripwire.trips(black_box(&piece))));
+        .bench_local(|| assert!(!detector.detects(black_box(&piece))));
 }
 
 #[divan::bench(args = SECRETS)]
 fn redact_path(bencher: Bencher, secrets: usize) {
-    let needles = needles(secrets);
-    bencher.bench(|| needles.redact(black_box("/repos/acme/widgets/pulls/1234/comments")));
+    let matcher = matcher(secrets);
+    bencher.bench(|| matcher.redact(black_box("/repos/acme/widgets/pulls/1234/comments")));
 }
 
 fn scrub(bencher: Bencher, secrets: usize, piece: Bytes, holds_secret: bool) {
-    let mut scrubber = Scrubber::new(needles(secrets));
+    let mut scrubber = Scrubber::new(matcher(secrets));
     assert_eq!(scrubber.feed(piece.clone(), true) != piece, holds_secret);
     bencher
         .counter(BytesCount::new(piece.len()))
         .bench_local(|| scrubber.feed(black_box(piece.clone()), false));
 }
 
-fn needles(secrets: usize) -> Arc<Needles> {
+fn matcher(secrets: usize) -> Arc<SecretMatcher> {
     let pairs: Vec<_> = (0..secrets)
         .map(|n| (token("secret", n), token("alias", n)))
         .collect();
     let pairs = pairs.iter().map(|(secret, alias)| (&**secret, &**alias));
-    Arc::new(Needles::new(pairs).unwrap())
+    Arc::new(SecretMatcher::new(pairs).unwrap())
 }
 
 /// Tokens of one kind differ only at their end.

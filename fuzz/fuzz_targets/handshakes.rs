@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../src/ingress/counter.rs"]
+#[path = "../../src/proxy/ingress/counter.rs"]
 mod counter;
 #[path = "../../tests/properties/laws/handshakes.rs"]
 mod laws;

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use egressgate::report::{Tally, html, markdown, text};
+use egressgate::tools::report::{Tally, html, markdown, text};
 
 libfuzzer_sys::fuzz_target!(|log: &[u8]| {
     let mut tally = Tally::default();

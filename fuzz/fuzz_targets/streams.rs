@@ -7,10 +7,10 @@ mod laws;
 
 use std::sync::{Arc, LazyLock};
 
-use egressgate::credentials::Needles;
+use egressgate::proxy::credentials::SecretMatcher;
 
-static NEEDLES: LazyLock<[Arc<Needles>; 2]> = LazyLock::new(|| {
-    [Needles::new(laws::TOKENS), Needles::new(laws::PHRASES)].map(|built| built.unwrap().into())
+static NEEDLES: LazyLock<[Arc<SecretMatcher>; 2]> = LazyLock::new(|| {
+    [SecretMatcher::new(laws::TOKENS), SecretMatcher::new(laws::PHRASES)].map(|built| built.unwrap().into())
 });
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

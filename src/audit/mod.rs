@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
-use rand::seq::IndexedRandom;
 
 use queue::Queue;
 pub(crate) use queue::Ticket;
@@ -17,6 +16,7 @@ pub use record::{Decision, Done, Event, Ingress, Protocol, Record};
 pub use sink::Destination;
 
 use crate::policy::{Permit, Reason, Refusal};
+use crate::util::random_tag;
 
 /// The version of the log's format: the `v` of every record.
 pub const VERSION: u32 = 1;
@@ -131,7 +131,7 @@ impl Audit {
         let split = text.len();
         serde_json::to_writer(&mut text, &event).ok()?;
         if !text.is_ascii() {
-            text = crate::text::printable_json(str::from_utf8(&text).ok()?).into();
+            text = crate::util::text::printable_json(str::from_utf8(&text).ok()?).into();
         }
         let (common, own) = text.split_at(split);
         let own = own.strip_prefix(b"{")?;
@@ -176,14 +176,4 @@ pub fn new_session_id() -> String {
         time.replace(['-', ':', 'Z'], "").replace('T', "-"),
         random_tag(6)
     )
-}
-
-/// Random letters and digits that are hard to misread.
-pub(crate) fn random_tag(length: usize) -> String {
-    let pick = |_| {
-        b"abcdefghjkmnpqrstuvwxyz23456789"
-            .choose(&mut rand::rng())
-            .map(|&b| char::from(b))
-    };
-    (0..length).filter_map(pick).collect()
 }

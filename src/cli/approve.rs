@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use crate::approvals::Span;
-use crate::control::terminal::{Options, count};
+use crate::supervisor::approvals::Span;
+use crate::supervisor::control::terminal::{Options, count};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use crate::config::Sources;
-use crate::paths::state_dir;
-use crate::sidecar::RunningGate;
-use crate::tls::Authority;
+use crate::proxy::tls::Authority;
+use crate::util::paths::state_dir;
+use crate::workload::sidecar::RunningGate;
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use http::{HeaderMap, Method, Uri};
 
 use crate::config::{Config, ConfigError, Sources};
-use crate::policy::{Admission, Doubt, Host, Intent, List, Ruling, Target};
-use crate::text::printable;
+use crate::policy::{Admission, AskReason, Host, List, RequestAttrs, Target, Verdict};
+use crate::util::text::printable;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -34,7 +34,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn validate(config: &Config) -> ExitCode {
-    let doubts = crate::authoring::warnings(&config.policy);
+    let doubts = crate::tools::authoring::warnings(&config.policy);
     for warning in config.warnings.iter().chain(&doubts) {
         eprintln!("warning: {}", printable(warning));
     }
@@ -59,7 +59,7 @@ fn validate(config: &Config) -> ExitCode {
 }
 
 /// The request that a client would send for `url`, and whether its scheme is one of HTTP's.
-fn intent(method: &str, url: &str) -> anyhow::Result<(Intent, bool)> {
+fn intent(method: &str, url: &str) -> anyhow::Result<(RequestAttrs, bool)> {
     let (scheme, rest) = url
         .trim()
         .split_once("://")
@@ -86,16 +86,16 @@ fn intent(method: &str, url: &str) -> anyhow::Result<(Intent, bool)> {
     let method: Method = method.to_ascii_uppercase().parse()?;
     let sends_data = scheme.starts_with("ws");
     Ok((
-        Intent::new(target, method, path, &HeaderMap::new(), sends_data),
+        RequestAttrs::new(target, method, path, &HeaderMap::new(), sends_data),
         is_web,
     ))
 }
 
 /// Prints the verdict, and returns whether it is to allow.
-fn explain(config: &Config, intent: &Intent, is_web: bool) -> bool {
+fn explain(config: &Config, intent: &RequestAttrs, is_web: bool) -> bool {
     let (policy, target) = (&config.policy, intent.target());
     let is_tunnel = !is_web || matches!(policy.admit(target), Admission::Tunnel);
-    let (subject, ruling) = match is_tunnel {
+    let (subject, verdict) = match is_tunnel {
         true => (format!("a tunnel to {target}"), policy.judge_tunnel(target)),
         false => (
             format!("{} {target}{}", intent.method(), intent.path()),
@@ -103,9 +103,9 @@ fn explain(config: &Config, intent: &Intent, is_web: bool) -> bool {
         ),
     };
     let say = |line: String| println!("{}", printable(&line));
-    let permit = match ruling {
-        Ruling::Allow(permit) => permit,
-        Ruling::Deny(refusal) => {
+    let permit = match verdict {
+        Verdict::Allow(permit) => permit,
+        Verdict::Deny(refusal) => {
             say(format!("deny {subject} ({refusal})"));
             refusal
                 .rule
@@ -113,9 +113,9 @@ fn explain(config: &Config, intent: &Intent, is_web: bool) -> bool {
                 .for_each(|rule| say(format!("  by {rule}")));
             return false;
         }
-        Ruling::Ask(undecided) => {
+        Verdict::Ask(undecided) => {
             say(format!("ask {subject} (it is held for an approval)"));
-            if let Doubt::Rule(rule) = undecided.doubt() {
+            if let AskReason::Rule(rule) = undecided.ask_reason() {
                 say(format!("  by {rule}"));
             }
             return false;

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use crate::control::terminal::{Options, count};
+use crate::supervisor::control::terminal::{Options, count};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::launch;
 use super::run::Workload;
+use crate::cli::summary::Tracker;
 use crate::config::{Config, Sources};
-use crate::sandbox::{self, Ending, Outcome, Tracker};
-use crate::text::{clipped, printable};
+use crate::sandbox::{self, Ending, Outcome};
+use crate::util::text::{clipped, printable};
 
 /// Older releases lack three security fixes in Codex's own proxy.
 const OLDEST_SOUND_CODEX: (u32, u32) = (0, 163);

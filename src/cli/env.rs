@@ -9,10 +9,10 @@ use std::process::ExitCode;
 use anyhow::Context;
 use aws_lc_rs::digest::{SHA256, digest};
 
-use crate::paths::{create_private_dir, state_dir};
-use crate::sidecar::RunningGate;
-use crate::workload_env::script::{self, Format};
-use crate::workload_env::{self, JAVA_OPTIONS, SettingsFiles, TrustFiles};
+use crate::util::paths::{create_private_dir, state_dir};
+use crate::workload::env::script::{self, Format};
+use crate::workload::env::{self as workload_env, JAVA_OPTIONS, SettingsFiles, TrustFiles};
+use crate::workload::sidecar::RunningGate;
 
 /// Lists the variables that were set, so that `--undo` needs no gate.
 const NAMES_SET: &str = "EGRESSGATE_ENV";

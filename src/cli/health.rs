@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use crate::sidecar::{RunningGate, probe_health_port, probe_proxy_port};
+use crate::workload::sidecar::{RunningGate, probe_health_port, probe_proxy_port};
 
 /// Less than the image's HEALTHCHECK allows, so that the cause is shown.
 const PATIENCE: Duration = Duration::from_secs(4);

@@ -10,15 +10,17 @@ use serde_json::{Value, json};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 pub(crate) use super::runtime::runtime;
-use crate::approvals::{self, Desk, Session};
 use crate::audit::{Audit, Destination, Event};
-use crate::codex_hooks::{self, Audience};
 use crate::config::{ApprovalPolicy, Config, Reviewer, Sources};
-use crate::control::{self, Control, Endpoint, Feed, Metrics, Reach, Reloader, Role, Server};
-use crate::gate::{Approver, Gate};
-use crate::paths;
-use crate::sidecar::Publisher;
-use crate::tls::Authority;
+use crate::proxy::pipeline::{Approver, Gate};
+use crate::proxy::tls::Authority;
+use crate::supervisor::approvals::{self, ApprovalBroker, Session};
+use crate::supervisor::control::{
+    self, Control, Endpoint, Feed, Metrics, Reach, Reloader, Role, Server,
+};
+use crate::tools::codex_hooks::{self, Audience};
+use crate::util::paths;
+use crate::workload::sidecar::Publisher;
 
 /// The flags of every command that starts a gate.
 #[derive(Clone, Default, clap::Args)]
@@ -62,7 +64,7 @@ pub(crate) struct Launched {
     /// A workload must never connect to this.
     pub(crate) control_socket: Option<PathBuf>,
     /// Where the hooks in Codex ask about refusals.
-    pub(crate) hooks_desk: Option<codex_hooks::Desk>,
+    pub(crate) hook_server: Option<codex_hooks::HookServer>,
     server: Option<Server>,
     pruning: Option<JoinHandle<()>>,
 }
@@ -88,7 +90,7 @@ pub(crate) async fn start(
     audit.observe(feed.clone());
     audit.observe(metrics.clone());
     let history = feed.clone();
-    let desk = Desk::new(session.clone(), move || history.recent_decisions());
+    let broker = ApprovalBroker::new(session.clone(), move || history.recent_decisions());
 
     let layers = Vec::from_iter(config.layers.iter().map(|layer| layer.name.clone()));
     let (name, role, approver, mut start) = match mode {
@@ -115,7 +117,7 @@ pub(crate) async fn start(
     if matches!(role, Role::Run(_)) {
         builder = builder.for_one_workload();
     }
-    let approver = approver.unwrap_or_else(|| Arc::new(desk.clone()));
+    let approver = approver.unwrap_or_else(|| Arc::new(broker.clone()));
     let gate = builder.approver(approver).start().await?;
 
     // A read-only container can enforce a policy all the same.
@@ -131,11 +133,11 @@ pub(crate) async fn start(
     gate.audit().record(Event::Start(&start));
     gate.audit().flush();
 
-    let hooks_desk = open_hooks_desk(&gate, &role, session.clone());
+    let hook_server = open_hooks_desk(&gate, &role, session.clone());
     let control = Arc::new(Control {
         reloader: Reloader::new(options.sources.clone(), role, &gate),
         gate: gate.clone(),
-        desk,
+        broker,
         feed,
         metrics,
         mode: name,
@@ -149,7 +151,7 @@ pub(crate) async fn start(
         session,
         control,
         control_socket,
-        hooks_desk,
+        hook_server,
     })
 }
 
@@ -229,7 +231,11 @@ impl Launched {
 }
 
 /// The hooks only inform, so a gate with nowhere to put their socket goes on without it.
-fn open_hooks_desk(gate: &Gate, role: &Role, session: Arc<Session>) -> Option<codex_hooks::Desk> {
+fn open_hooks_desk(
+    gate: &Gate,
+    role: &Role,
+    session: Arc<Session>,
+) -> Option<codex_hooks::HookServer> {
     let audience = match role {
         Role::Serve { listen, .. } => Audience::Listener(*listen),
         Role::Run(_) => Audience::Workload,
@@ -239,7 +245,7 @@ fn open_hooks_desk(gate: &Gate, role: &Role, session: Arc<Session>) -> Option<co
             tracing::warn!("--resume will not take Codex's id {id}: {error:#}");
         }
     };
-    codex_hooks::Desk::open(gate, audience, tie)
+    codex_hooks::HookServer::open(gate, audience, tie)
         .inspect_err(|error| {
             tracing::warn!("the hooks in Codex will not find this gate: {error:#}")
         })
@@ -264,7 +270,7 @@ fn is_pruning_due() -> bool {
 }
 
 fn prune() {
-    crate::report::prune_logs();
+    crate::tools::report::prune_logs();
     approvals::prune_sessions();
     control::live_sockets();
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::launch;
 use super::run::Workload;
-use crate::authoring::{self, Learner};
 use crate::config::Layer;
 use crate::sandbox::{Ending, Outcome};
-use crate::text::printable;
+use crate::tools::authoring::{self, Learner};
+use crate::util::text::printable;
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -24,6 +24,7 @@ mod runtime;
 mod serve;
 mod status;
 mod stop;
+mod summary;
 mod trust;
 mod watch;
 

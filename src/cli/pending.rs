@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use crate::control::terminal::{self, Options};
+use crate::supervisor::control::terminal::{self, Options};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use http::StatusCode;
 
 use crate::config::ConfigError;
-use crate::control::terminal::{Options, count, section};
-use crate::control::{Change, ClientError, Reloaded};
+use crate::supervisor::control::terminal::{Options, count, section};
+use crate::supervisor::control::{Change, ClientError, Reloaded};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

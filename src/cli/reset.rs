@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use crate::control::terminal::Options;
+use crate::supervisor::control::terminal::Options;
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -10,12 +10,13 @@ use std::sync::Arc;
 
 use super::launch::{self, Mode};
 use crate::audit::{Destination, Observer};
-use crate::codex_hooks::SOCKET_VARIABLE;
+use crate::cli::summary::{Closing, Tracker};
 use crate::config::Config;
-use crate::gate::Approver;
-use crate::sandbox::{Closing, Ending, Job, Outcome, Stage, Tracker};
-use crate::text::printable;
-use crate::tls::Authority;
+use crate::proxy::pipeline::Approver;
+use crate::proxy::tls::Authority;
+use crate::sandbox::{Ending, Job, Outcome, Runner};
+use crate::tools::codex_hooks::SOCKET_VARIABLE;
+use crate::util::text::printable;
 
 const REFUSED: u8 = 3;
 pub(super) const GATE_FAILED: u8 = 125;
@@ -99,9 +100,9 @@ impl Workload {
         observer: Arc<dyn Observer>,
     ) -> anyhow::Result<Finished> {
         // Dropped last, so that the kernel takes the namespaces apart while the gate closes.
-        let mut stage = match self.no_isolation {
-            true => Stage::unisolated(),
-            false => Stage::isolated(self.user.as_deref(), &config)?,
+        let mut runner = match self.no_isolation {
+            true => Runner::unisolated(),
+            false => Runner::isolated(self.user.as_deref(), &config)?,
         };
         let runtime = launch::runtime()?;
         let finished = runtime.block_on(async {
@@ -122,10 +123,10 @@ impl Workload {
                 command: self.command.clone(),
                 ..Job::default()
             };
-            if let Some(desk) = &launched.hooks_desk {
-                job.sockets.push(desk.path().into());
+            if let Some(broker) = &launched.hook_server {
+                job.sockets.push(broker.path().into());
                 job.variables
-                    .push((SOCKET_VARIABLE.into(), desk.path().into()));
+                    .push((SOCKET_VARIABLE.into(), broker.path().into()));
             }
             let mut gate_files = vec![log.clone()];
             // The usual socket is in the state folder, which is hidden whole.
@@ -135,7 +136,7 @@ impl Workload {
                     .as_ref()
                     .and(launched.control_socket.clone()),
             );
-            let outcome = stage.run(&gate, &job, &gate_files).await;
+            let outcome = runner.run(&gate, &job, &gate_files).await;
             launched.finish().await;
             Ok(Finished {
                 outcome,

@@ -12,10 +12,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::launch::{self, Mode, Options};
 use crate::config::{Config, ConfigError};
-use crate::control::{Control, HealthPort, Trigger, check_exposure};
-use crate::sidecar::Publisher;
-use crate::tls::Authority;
-use crate::{ingress, paths};
+use crate::proxy::ingress;
+use crate::proxy::tls::Authority;
+use crate::supervisor::control::{Control, HealthPort, Trigger, check_exposure};
+use crate::util::paths;
+use crate::workload::sidecar::Publisher;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -32,7 +33,7 @@ const BACKLOG: u32 = 4096;
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.options.sources.load()?;
     check_exposure(args.listen, &config)?;
-    crate::wire::raise_descriptor_limit();
+    crate::util::raise_descriptor_limit();
     let runtime = launch::runtime()?;
     let outcome = runtime.block_on(serve(args, config));
     runtime.shutdown_background();

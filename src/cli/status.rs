@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use crate::config::ApprovalPolicy;
-use crate::control::Status;
-use crate::control::terminal::{self, Options, count, section};
+use crate::supervisor::control::Status;
+use crate::supervisor::control::terminal::{self, Options, count, section};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -7,9 +7,9 @@ use anyhow::{Context, ensure};
 
 use super::generate::print;
 use crate::config::Sources;
-use crate::paths::PROJECT_POLICY;
-use crate::text::printable;
-use crate::trust::{self, Consent};
+use crate::config::trust::{self, Consent};
+use crate::util::paths::PROJECT_POLICY;
+use crate::util::text::printable;
 
 #[derive(clap::Args)]
 pub(super) struct Args {

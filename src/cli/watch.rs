@@ -19,6 +19,6 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    runtime.block_on(crate::watch::watch(args.control))?;
+    runtime.block_on(crate::tools::watch::watch(args.control))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -11,8 +11,11 @@ use super::error::unknown;
 use super::file::{self, File};
 use super::layer::{At, Layer, LayerKind, Result};
 use super::stack::Stack;
-use crate::hooks::PinnedProgram;
 use crate::policy::{Filter, HostPattern, Ports};
+use crate::util::program::PinnedProgram;
+
+/// Anything shorter would turn up in ordinary text, and be refused or scrubbed there.
+pub(crate) const MIN_SECRET_LEN: usize = 8;
 
 /// One credential, without its secret.
 #[derive(Clone, Debug)]
@@ -263,14 +266,14 @@ fn alias(text: &str) -> std::result::Result<String, &'static str> {
     let is_plain = text
         .bytes()
         .all(|b| b.is_ascii_alphanumeric() || b"-._~".contains(&b));
-    (is_plain && text.len() >= crate::credentials::MIN_SECRET_LEN)
+    (is_plain && text.len() >= MIN_SECRET_LEN)
         .then(|| text.into())
         .ok_or("it takes at least 8 letters, digits, or any of -._~")
 }
 
 fn secret_header(name: &str) -> std::result::Result<HeaderName, String> {
     let name: HeaderName = name.parse().map_err(|_| "it is not a header's name")?;
-    if crate::gate::is_gate_header(&name) {
+    if crate::http::is_gate_header(&name) {
         return Err("the gate sets that header itself".into());
     }
     Ok(name)

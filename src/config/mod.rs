@@ -12,6 +12,7 @@ mod redact;
 mod settings;
 mod sources;
 mod stack;
+pub mod trust;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,17 +21,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use error::ConfigError;
+pub(crate) use inspection::MIN_SECRET_LEN;
 pub use inspection::{CredentialSpec, HookSpec, SecretSource};
 pub use layer::{Layer, LayerKind};
 pub use operation::{
     AutoReview, Limits, ReviewBackend, SandboxSettings, ServeSettings, UpstreamProxy,
     UpstreamSettings,
 };
-pub use settings::{Applies, Setting};
+pub use settings::{Applies, Setting, applies_live};
 pub use sources::{PRESETS, Sources};
 
-use crate::hooks::PinnedProgram;
 use crate::policy::Policy;
+use crate::util::program::PinnedProgram;
 
 /// Everything that the layers say, together.
 #[derive(Debug)]

@@ -219,7 +219,7 @@ impl Setting {
 impl Applies {
     /// When a change to `key` takes effect.
     pub fn of(key: &str) -> Self {
-        match crate::control::applies_live(key) {
+        match applies_live(key) {
             true => Self::Live,
             false => Self::Restart,
         }
@@ -241,4 +241,12 @@ fn is_cumulative(key: &str) -> bool {
                 | "network.presets"
                 | "network.upstream_proxy_bypass"
         )
+}
+
+/// Whether a reload applies a change to the setting `key`, such as `network.mode`.
+///
+/// Under `run`, the workload also needs a restart to be given a new credential's alias.
+pub fn applies_live(key: &str) -> bool {
+    !(key.starts_with("sandbox.")
+        || matches!(key, "serve.health_listen" | "tls.ca_cert" | "tls.ca_key"))
 }

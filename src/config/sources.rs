@@ -7,7 +7,7 @@ use super::error::unknown;
 use super::file::File;
 use super::layer::{Layer, LayerKind, Result};
 use super::{ApprovalPolicy, Config, ConfigError};
-use crate::paths;
+use crate::util::paths;
 
 /// The built-in presets: their names and their TOML.
 pub const PRESETS: [(&str, &str); 3] = [
@@ -42,7 +42,7 @@ impl Sources {
         if self.config.is_some() {
             return Config::from_layers(layers);
         }
-        crate::trust::load(layers)
+        crate::config::trust::load(layers)
     }
 
     /// As [`load`](Self::load), for showing a project's file to the user. Never enforce the result.

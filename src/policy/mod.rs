@@ -2,11 +2,11 @@
 
 mod address;
 mod host;
-mod intent;
-mod judge;
 mod path;
 mod pattern;
 mod refusal;
+mod request;
+mod verdict;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,12 +15,12 @@ use ipnet::IpNet;
 
 pub use address::AddressClass;
 pub use host::{BadTarget, Host, Name, Target};
-pub(crate) use intent::Override;
-pub use intent::{Filter, Intent};
-pub use judge::{Admission, Doubt, Permit, Ruling, Undecided};
 pub use path::{BadPath, PathPattern, Readings};
 pub use pattern::{BadPattern, HostIndex, HostPattern, Ports, Scope};
 pub use refusal::{Reason, Refusal};
+pub(crate) use request::Override;
+pub use request::{Filter, RequestAttrs};
+pub use verdict::{Admission, AskReason, Permit, Undecided, Verdict};
 
 /// What a workload may reach. The default denies everything.
 #[derive(Debug, Default)]
@@ -127,9 +127,9 @@ impl Policy {
     }
 
     /// Whether `[[expected_refusals]]` foresees a refusal of this request, or of a bare connection.
-    pub fn expects_refusal(&self, target: &Target, intent: Option<&Intent>) -> bool {
+    pub fn expects_refusal(&self, target: &Target, request: Option<&RequestAttrs>) -> bool {
         (self.expected_refusals.matches(target))
-            .any(|filter| intent.map_or(filter.is_open(), |i| filter.surely_matches(i)))
+            .any(|filter| request.map_or(filter.is_open(), |i| filter.surely_matches(i)))
     }
 
     /// Checks one address that a permitted host led to. `is_own` says that this machine has it.

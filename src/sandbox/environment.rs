@@ -10,8 +10,8 @@ use secrecy::ExposeSecret;
 
 use super::Job;
 use crate::config::SecretSource;
-use crate::gate::Gate;
-use crate::workload_env::{self, JAVA_OPTIONS, TrustFiles, own_root_files};
+use crate::proxy::pipeline::Gate;
+use crate::workload::env::{self as workload_env, JAVA_OPTIONS, TrustFiles, own_root_files};
 
 type Variables = Vec<(OsString, OsString)>;
 
@@ -28,8 +28,8 @@ pub(super) async fn environment(
     proxy: SocketAddr,
     trust_folder: &Path,
 ) -> anyhow::Result<(Vec<OsString>, Variables)> {
-    let needles = gate.needles();
-    let scrub = |text: &OsStr| OsString::from_vec(needles.scrub(text.as_bytes()).into_owned());
+    let matcher = gate.matcher();
+    let scrub = |text: &OsStr| OsString::from_vec(matcher.scrub(text.as_bytes()).into_owned());
     let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
 
     // The gate's own secrets have no alias, so what holds one is left out.

@@ -6,9 +6,7 @@ mod linux;
 #[cfg(not(target_os = "linux"))]
 #[path = "unsupported.rs"]
 mod linux;
-mod remedy;
 mod signals;
-mod summary;
 mod terminal;
 mod unisolated;
 
@@ -19,10 +17,9 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 
 pub(crate) use linux::apparmor_profile;
-pub(crate) use summary::{Closing, Tracker};
 
 use crate::config::Config;
-use crate::gate::Gate;
+use crate::proxy::pipeline::Gate;
 
 /// What to run.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +33,7 @@ pub struct Job {
 }
 
 /// Where a command will run.
-pub struct Stage(Option<linux::Sandbox>);
+pub struct Runner(Option<linux::Sandbox>);
 
 /// How a run went.
 #[derive(Debug)]
@@ -56,7 +53,7 @@ pub enum Ending {
     NotStarted(io::Error),
 }
 
-impl Stage {
+impl Runner {
     /// Makes a sandbox, for `user` if root names one. The process must have no other thread yet.
     pub fn isolated(user: Option<&str>, config: &Config) -> anyhow::Result<Self> {
         linux::Sandbox::fork(user, config).map(Some).map(Self)

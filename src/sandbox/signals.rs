@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
-use crate::gate::Gate;
+use crate::proxy::pipeline::Gate;
 
 pub(super) const FORWARDED: [i32; 6] = [
     libc::SIGTERM,

@@ -13,8 +13,8 @@ use super::environment::{environment, trust_files};
 use super::signals::Relay;
 use super::terminal::Terminal;
 use super::{Ending, Job, Outcome};
-use crate::gate::Gate;
-use crate::workload_env::SettingsFiles;
+use crate::proxy::pipeline::Gate;
+use crate::workload::env::SettingsFiles;
 
 pub(super) async fn run(gate: &Arc<Gate>, job: &Job) -> anyhow::Result<Outcome> {
     let mut relay = Relay::listen()?;
@@ -22,7 +22,7 @@ pub(super) async fn run(gate: &Arc<Gate>, job: &Job) -> anyhow::Result<Outcome> 
     trust_files(gate).write_to(trust_folder.path())?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let proxy = listener.local_addr()?;
-    let _serving = AbortOnDropHandle::new(tokio::spawn(crate::ingress::serve_proxy(
+    let _serving = AbortOnDropHandle::new(tokio::spawn(crate::proxy::ingress::serve_proxy(
         gate.clone(),
         listener,
     )));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Job, Outcome};
 use crate::config::Config;
-use crate::gate::Gate;
+use crate::proxy::pipeline::Gate;
 
 pub(super) enum Sandbox {}
 

@@ -4,12 +4,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;
 
 use egressgate::config::Config;
-use egressgate::policy::{Reason, Ruling, Target};
+use egressgate::policy::{Reason, Target, Verdict};
 use ipnet::IpNet;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::seeded;
+use crate::properties::seeded;
 
 const INTERNAL: &[&str] = &[
     "127.0.0.0/8",
@@ -43,7 +43,7 @@ fn config(networks: &str) -> Config {
 /// The verdict when an allowed name resolves to `ip`.
 fn vet(config: &Config, ip: IpAddr, is_own: bool) -> Result<(), Reason> {
     let target = Target::parse("a.test:443", None).unwrap();
-    let Ruling::Allow(permit) = config.policy.judge_tunnel(&target) else {
+    let Verdict::Allow(permit) = config.policy.judge_tunnel(&target) else {
         panic!("the name is allowed");
     };
     let verdict = config.policy.vet(&permit, ip, is_own);

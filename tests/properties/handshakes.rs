@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use egressgate::tls::Hello;
+use egressgate::proxy::tls::Hello;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::laws::handshakes::{check_hello, check_socks};
-use crate::seeded;
+use crate::properties::laws::handshakes::{check_hello, check_socks};
+use crate::properties::seeded;
 use crate::support::{client_config, origin_ca_pem};
 
 /// A ClientHello for `allowed.test`, in records of at most `size` bytes.

@@ -7,8 +7,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::laws::hosts::{check_host, check_pattern};
-use crate::{joined, seeded};
+use crate::properties::laws::hosts::{check_host, check_pattern};
+use crate::properties::{joined, seeded};
 
 const DEBRIS: &[&str] = &[
     "a", "B", "0", "0x", "1", "255", ".", ".", "。", "%2e", "%", "%00", "-", "_", "xn--", "ü", "ß",

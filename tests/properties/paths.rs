@@ -5,8 +5,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::laws::paths::{PATTERNS, check};
-use crate::{joined, seeded};
+use crate::properties::laws::paths::{PATTERNS, check};
+use crate::properties::{joined, seeded};
 
 const WORDS: &[&str] = &[
     "public",

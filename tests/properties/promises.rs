@@ -7,7 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
-use crate::seeded;
+use crate::properties::seeded;
 use crate::support::*;
 
 const SECRET: &str = "sk-real-4f9a1c7e2b8d6053a9e1";

@@ -2,15 +2,17 @@
 
 use std::sync::{Arc, LazyLock};
 
-use egressgate::credentials::Needles;
-use egressgate::gate::Piece;
+use egressgate::http::Chunk;
+use egressgate::proxy::credentials::SecretMatcher;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::OpCode;
 
-use crate::laws::streams::{PHRASES, TOKENS, check_frames, check_scrubber, frames, pieces};
-use crate::{joined, seeded};
+use crate::properties::laws::streams::{
+    PHRASES, TOKENS, check_frames, check_scrubber, frames, pieces,
+};
+use crate::properties::{joined, seeded};
 
 const SCRAPS: &[&str] = &[
     "ab",
@@ -28,8 +30,8 @@ const SCRAPS: &[&str] = &[
     "x",
 ];
 
-static NEEDLES: LazyLock<[Arc<Needles>; 2]> = LazyLock::new(|| {
-    [Needles::new(TOKENS), Needles::new(PHRASES)].map(|built| built.unwrap().into())
+static NEEDLES: LazyLock<[Arc<SecretMatcher>; 2]> = LazyLock::new(|| {
+    [SecretMatcher::new(TOKENS), SecretMatcher::new(PHRASES)].map(|built| built.unwrap().into())
 });
 
 proptest! {
@@ -37,7 +39,7 @@ proptest! {
 
     #[test]
     fn scrubbing_does_not_depend_on_the_split(text in joined(SCRAPS, 20), cuts in vec(0..24_u8, 1..6)) {
-        NEEDLES.iter().for_each(|needles| check_scrubber(needles, text.as_bytes(), &cuts));
+        NEEDLES.iter().for_each(|matcher| check_scrubber(matcher, text.as_bytes(), &cuts));
     }
 
     #[test]
@@ -52,7 +54,7 @@ proptest! {
             let mut frame = Frame::message(payload.clone(), OpCode::from(1), true);
             (frame.header_mut().opcode, frame.header_mut().mask) = (opcode.into(), mask);
             frame.format(&mut bytes).unwrap();
-            expected.push(Piece { opcode, payload, is_last: true });
+            expected.push(Chunk { opcode, payload, is_last: true });
         }
         prop_assert_eq!(frames(&pieces(&bytes, &cuts)), (expected, true));
         check_frames(&bytes, &cuts);

@@ -3,34 +3,38 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::lab::*;
+use crate::supervisor::fixture::*;
 
 #[test]
 fn the_entry_joins_the_file_of_config_and_its_comments_stay() {
     let setup = Gate::with(ASKS);
     let policy = format!("# Mine.\n{}# The end.\n", setup.home.read("policy.toml"));
-    let mut lab = Lab::with(setup.file("policy.toml", &policy));
-    let (mut wire, id) = lab.ask(get("/"));
+    let mut fixture = Fixture::with(setup.file("policy.toml", &policy));
+    let (mut wire, id) = fixture.ask(get("/"));
     assert_mentions(
-        &lab.ok(&["approve", &id, "--for", "always"]),
+        &fixture.ok(&["approve", &id, "--for", "always"]),
         &["policy.toml"],
     );
     assert_eq!(wire.response().status, 200);
-    assert_eq!(lab.send(get("/again")).status, 200);
-    let entry = format!("allowed_domains = [\"new.test:{}\"]\n", lab.origin.port);
+    assert_eq!(fixture.send(get("/again")).status, 200);
+    let entry = format!("allowed_domains = [\"new.test:{}\"]\n", fixture.origin.port);
     assert_eq!(
-        lab.gate.home.read("policy.toml").replacen(&entry, "", 1),
+        fixture
+            .gate
+            .home
+            .read("policy.toml")
+            .replacen(&entry, "", 1),
         policy
     );
 
-    lab.gate.restart();
-    assert_eq!(lab.send(get("/")).status, 200);
-    assert_eq!(lab.gate.last_decision()["reason"], "allowed");
+    fixture.gate.restart();
+    assert_eq!(fixture.send(get("/")).status, 200);
+    assert_eq!(fixture.gate.last_decision()["reason"], "allowed");
 }
 
 #[test]
 fn without_config_it_joins_the_users_file_and_a_link_stays_a_link() {
-    if !has("curl", std::process::Command::new("curl").arg("--version")) {
+    if !succeeds("curl", std::process::Command::new("curl").arg("--version")) {
         return;
     }
     let (setup, origin) = (Gate::with(ASKS), Origin::start(Speaks::Plain));
@@ -57,41 +61,42 @@ fn without_config_it_joins_the_users_file_and_a_link_stays_a_link() {
 
 #[test]
 fn a_request_that_no_rule_allows_becomes_a_rule_for_itself() {
-    let lab = Lab::asking("rules = [{ hosts = ['new.test:*'], paths = ['/a'], action = 'allow' }]");
-    let (mut wire, id) = lab.ask(get("/**"));
-    lab.fails(&["approve", &id, "--for", "always"], &["just this request"]);
-    lab.ok(&["deny", &id]);
+    let fixture =
+        Fixture::asking("rules = [{ hosts = ['new.test:*'], paths = ['/a'], action = 'allow' }]");
+    let (mut wire, id) = fixture.ask(get("/**"));
+    fixture.fails(&["approve", &id, "--for", "always"], &["just this request"]);
+    fixture.ok(&["deny", &id]);
     wire.response();
 
-    let (_wire, id) = lab.ask(Request::post(NEW, "/b", "x"));
-    lab.ok(&["approve", &id, "--for", "always"]);
-    lab.ok(&["reload"]);
-    assert_eq!(lab.send(Request::post(NEW, "/b", "x")).status, 200);
-    assert_eq!(lab.gate.last_decision()["reason"], "allowed");
-    lab.ask(get("/b"));
+    let (_wire, id) = fixture.ask(Request::post(NEW, "/b", "x"));
+    fixture.ok(&["approve", &id, "--for", "always"]);
+    fixture.ok(&["reload"]);
+    assert_eq!(fixture.send(Request::post(NEW, "/b", "x")).status, 200);
+    assert_eq!(fixture.gate.last_decision()["reason"], "allowed");
+    fixture.ask(get("/b"));
 }
 
 #[test]
 fn taking_the_entry_out_and_reloading_takes_the_approval_back() {
-    let lab = Lab::asking("");
-    let (mut wire, id) = lab.ask(get("/"));
-    lab.ok(&["approve", &id, "--for", "always"]);
+    let fixture = Fixture::asking("");
+    let (mut wire, id) = fixture.ask(get("/"));
+    fixture.ok(&["approve", &id, "--for", "always"]);
     wire.response();
-    lab.gate.write_policy(ASKS);
-    lab.ok(&["reload"]);
-    lab.ask(get("/"));
+    fixture.gate.write_policy(ASKS);
+    fixture.ok(&["reload"]);
+    fixture.ask(get("/"));
 }
 
 #[test]
 fn a_file_that_cannot_take_the_entry_leaves_the_question_open() {
-    let lab = Lab::asking("");
-    let (_wire, id) = lab.ask(get("/"));
-    lab.gate.home.write("policy.toml", "[network");
-    lab.fails(
+    let fixture = Fixture::asking("");
+    let (_wire, id) = fixture.ask(get("/"));
+    fixture.gate.home.write("policy.toml", "[network");
+    fixture.fails(
         &["approve", &id, "--for", "always"],
         &["policy.toml", "TOML"],
     );
-    assert_eq!(lab.gate.home.read("policy.toml"), "[network");
-    lab.await_pending(1);
-    lab.gate.dns.assert_untouched();
+    assert_eq!(fixture.gate.home.read("policy.toml"), "[network");
+    fixture.await_pending(1);
+    fixture.gate.dns.assert_untouched();
 }

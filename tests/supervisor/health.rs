@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 
 use rustix::process::Signal;
 
-use crate::lab::*;
+use crate::supervisor::fixture::*;
 
-fn start(more: &str) -> (Lab, SocketAddr) {
-    let lab = Lab::start(&format!("serve.health_listen = '127.0.0.1:0'\n{more}"));
-    let stderr = lab.gate.stderr();
+fn start(more: &str) -> (Fixture, SocketAddr) {
+    let fixture = Fixture::start(&format!("serve.health_listen = '127.0.0.1:0'\n{more}"));
+    let stderr = fixture.gate.stderr();
     let (_, rest) = stderr.split_once("health port on ").unwrap();
-    (lab, rest.lines().next().unwrap().parse().unwrap())
+    (fixture, rest.lines().next().unwrap().parse().unwrap())
 }
 
 fn probe(port: SocketAddr, method: &str, path: &str) -> Response {
@@ -21,9 +21,9 @@ fn probe(port: SocketAddr, method: &str, path: &str) -> Response {
 
 #[test]
 fn it_answers_probes_and_metrics_and_nothing_else() {
-    let (lab, port) = start("network.allowed_domains = ['ok.test:*']");
-    lab.send(Request::get("ok.test", "/"));
-    lab.send(get("/"));
+    let (fixture, port) = start("network.allowed_domains = ['ok.test:*']");
+    fixture.send(Request::get("ok.test", "/"));
+    fixture.send(get("/"));
     for (method, path, status) in [
         ("GET", "/healthz", 200),
         ("GET", "/readyz", 200),
@@ -43,24 +43,24 @@ fn it_answers_probes_and_metrics_and_nothing_else() {
 
 #[test]
 fn the_gate_does_not_carry_a_request_to_it() {
-    let (lab, port) = start("network.allowed_domains = ['127.0.0.1:*']");
+    let (fixture, port) = start("network.allowed_domains = ['127.0.0.1:*']");
     let request = Request::get("127.0.0.1", "/metrics").port(port.port());
-    assert_refused(&lab.gate.send(Via::Proxy, &request), "private_address");
+    assert_refused(&fixture.gate.send(Via::Proxy, &request), "private_address");
 }
 
 #[test]
 fn a_draining_gate_is_alive_but_not_ready() {
-    let (lab, port) = start(
+    let (fixture, port) = start(
         "network.allowed_domains = ['new.test:*']
          network.tunnel_domains = ['new.test:*']
          limits.drain_timeout = '1m'",
     );
-    let _tunnel = lab
+    let _tunnel = fixture
         .gate
-        .open(Via::Connect, NEW, lab.origin.port)
+        .open(Via::Connect, NEW, fixture.origin.port)
         .ok()
         .unwrap();
-    lab.gate.signal(Signal::TERM);
+    fixture.gate.signal(Signal::TERM);
     eventually("it is not ready", || {
         probe(port, "GET", "/readyz").status == 503
     });

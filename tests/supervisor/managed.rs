@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use crate::lab::*;
-use crate::namespace;
+use crate::supervisor::fixture::*;
+use crate::support::namespace;
 
 const MANAGED: &str = "/etc/egressgate/requirements.toml";
 
@@ -28,16 +28,16 @@ fn a_new_managed_policy_outranks_an_approval_at_a_reload_and_at_a_resume() {
         ("approval_policy = 'never'", "not_allowed"),
     ] {
         fs::write(MANAGED, "").unwrap();
-        let mut lab = Lab::asking("");
-        let (mut wire, id) = lab.ask(get("/"));
-        lab.ok(&["approve", &id, "--for", "session"]);
+        let mut fixture = Fixture::asking("");
+        let (mut wire, id) = fixture.ask(get("/"));
+        fixture.ok(&["approve", &id, "--for", "session"]);
         assert_eq!(wire.response().status, 200);
 
         fs::write(MANAGED, managed).unwrap();
-        lab.ok(&["reload"]);
-        assert_refused(&lab.send(get("/")), reason);
-        lab.resume(lab.status()["session"].as_str().unwrap());
-        assert_refused(&lab.send(get("/")), reason);
+        fixture.ok(&["reload"]);
+        assert_refused(&fixture.send(get("/")), reason);
+        fixture.resume(fixture.status()["session"].as_str().unwrap());
+        assert_refused(&fixture.send(get("/")), reason);
     }
 }
 
@@ -47,9 +47,9 @@ fn the_managed_review_policy_takes_the_place_of_the_users() {
         return;
     }
     fs::write(MANAGED, "guardian_policy_config = 'Company rules.'").unwrap();
-    let lab = Lab::reviewed("auto_review.policy = 'Anything goes.'");
-    lab.send(get("/"));
-    let policy = lab.reviews()[0]["review"]["policy"].to_string();
+    let fixture = Fixture::reviewed("auto_review.policy = 'Anything goes.'");
+    fixture.send(get("/"));
+    let policy = fixture.reviews()[0]["review"]["policy"].to_string();
     assert_mentions(&policy, &["Irreversible damage", "Company rules."]);
     assert!(!policy.contains("Anything goes."));
 }

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::lab::*;
+use crate::supervisor::fixture::*;
 
 const ALLOW: &str = "network.allowed_domains = ['new.test:*']\n";
 
@@ -13,10 +13,11 @@ fn hook(decision: &str) -> String {
 
 #[test]
 fn it_says_what_took_effect_and_what_needs_a_restart() {
-    let lab = Lab::start("network.allowed_domains = ['old.test:*']");
-    lab.gate
+    let fixture = Fixture::start("network.allowed_domains = ['old.test:*']");
+    fixture
+        .gate
         .write_policy(&format!("{ALLOW}serve.health_listen = '127.0.0.1:0'"));
-    let said = lab.ok(&["reload"]);
+    let said = fixture.ok(&["reload"]);
     let (live, restart) = said.split_once("Needs a restart").unwrap();
     assert_mentions(
         live,
@@ -27,19 +28,19 @@ fn it_says_what_took_effect_and_what_needs_a_restart() {
         ],
     );
     assert_mentions(restart, &["serve.health_listen"]);
-    assert_eq!(lab.send(get("/")).status, 200);
-    assert_refused(&lab.send(Request::get("old.test", "/")), "not_allowed");
-    let record = lab.gate.await_event("reload", |_| true);
+    assert_eq!(fixture.send(get("/")).status, 200);
+    assert_refused(&fixture.send(Request::get("old.test", "/")), "not_allowed");
+    let record = fixture.gate.await_event("reload", |_| true);
     assert_eq!(record["applied"], json!(["network.allowed_domains"]));
 
-    let again = json(&lab.gate.home, &["reload"]);
+    let again = json(&fixture.gate.home, &["reload"]);
     assert_eq!(again["applied"], json!([]));
     assert_eq!(again["needs_restart"][0]["key"], "serve.health_listen");
 }
 
 #[test]
 fn a_broken_file_leaves_the_old_policy() {
-    let lab = Lab::start(ALLOW);
+    let fixture = Fixture::start(ALLOW);
     for (text, words) in [
         ("[network]\nallowed_domains = [\n", "policy.toml:"),
         ("[network]\nalowed_domains = []", "allowed_domains"),
@@ -48,100 +49,106 @@ fn a_broken_file_leaves_the_old_policy() {
             "UNSET",
         ),
     ] {
-        lab.gate.home.write("policy.toml", text);
+        fixture.gate.home.write("policy.toml", text);
         assert_eq!(
-            lab.fails(&["reload"], &["old policy stays", words]).code,
+            fixture
+                .fails(&["reload"], &["old policy stays", words])
+                .code,
             Some(2)
         );
-        assert_eq!(lab.send(get("/")).status, 200);
+        assert_eq!(fixture.send(get("/")).status, 200);
     }
-    std::fs::remove_file(lab.gate.config_path()).unwrap();
-    lab.gate.signal(Signal::HUP);
-    let record = lab.gate.await_event("reload", |r| r["trigger"] == "signal");
+    std::fs::remove_file(fixture.gate.config_path()).unwrap();
+    fixture.gate.signal(Signal::HUP);
+    let record = fixture
+        .gate
+        .await_event("reload", |r| r["trigger"] == "signal");
     assert_eq!(record["outcome"], "refused");
-    assert_eq!(lab.send(get("/")).status, 200);
+    assert_eq!(fixture.send(get("/")).status, 200);
 }
 
 #[test]
 fn only_connections_that_are_no_longer_allowed_are_closed() {
     let tunnels = "network.tunnel_domains = ['*.test:*']\n";
-    let lab = Lab::start(&format!("{tunnels}network.allowed_domains = ['*.test:*']"));
+    let fixture = Fixture::start(&format!("{tunnels}network.allowed_domains = ['*.test:*']"));
     let open = |host| {
-        lab.gate
-            .open(Via::Connect, host, lab.origin.port)
+        fixture
+            .gate
+            .open(Via::Connect, host, fixture.origin.port)
             .ok()
             .unwrap()
     };
     let (mut kept, mut barred) = (open(NEW), open("old.test"));
-    lab.gate.write_policy(&format!("{tunnels}{ALLOW}"));
-    assert_mentions(&lab.ok(&["reload"]), &["Closed 1 connection"]);
+    fixture.gate.write_policy(&format!("{tunnels}{ALLOW}"));
+    assert_mentions(&fixture.ok(&["reload"]), &["Closed 1 connection"]);
     assert_eq!(barred.rest(), b"");
     assert_eq!(kept.send(get("/").origin_form()).response().status, 200);
 }
 
 #[test]
 fn held_requests_are_judged_again() {
-    let lab = Lab::asking("");
+    let fixture = Fixture::asking("");
     let [mut allowed, mut denied, mut held] =
-        [NEW, "bad.test", "other.test"].map(|host| lab.hold(Request::get(host, "/")));
-    let before = lab.await_pending(3);
+        [NEW, "bad.test", "other.test"].map(|host| fixture.hold(Request::get(host, "/")));
+    let before = fixture.await_pending(3);
     let denial = "rules = [{ hosts = ['bad.test'], action = 'deny' }]";
-    lab.gate.write_policy(&format!("{ASKS}{ALLOW}{denial}"));
-    lab.ok(&["reload"]);
+    fixture.gate.write_policy(&format!("{ASKS}{ALLOW}{denial}"));
+    fixture.ok(&["reload"]);
     assert_eq!(allowed.response().status, 200);
     assert_refused(&denied.response(), "denied");
-    let id = id_of(&lab.await_pending(1)[0]);
+    let id = id_of(&fixture.await_pending(1)[0]);
     assert!(before.iter().any(|question| question["id"] == id));
-    lab.ok(&["approve", &id]);
+    fixture.ok(&["approve", &id]);
     assert_eq!(held.response().status, 200);
 }
 
 #[test]
 fn a_signal_reloads_and_reopens_the_log() {
-    let lab = Lab::start("");
-    lab.gate.write_policy(ALLOW);
-    std::fs::rename(lab.gate.log_path(), lab.gate.home.path("log.1")).unwrap();
-    lab.gate.signal(Signal::HUP);
-    lab.gate
+    let fixture = Fixture::start("");
+    fixture.gate.write_policy(ALLOW);
+    std::fs::rename(fixture.gate.log_path(), fixture.gate.home.path("log.1")).unwrap();
+    fixture.gate.signal(Signal::HUP);
+    fixture
+        .gate
         .await_event("reload", |r| r["outcome"] == "applied");
-    assert_eq!(lab.send(get("/")).status, 200);
+    assert_eq!(fixture.send(get("/")).status, 200);
 }
 
 #[test]
 fn a_signal_never_accepts_a_changed_program() {
     let policy = format!("{ALLOW}hooks.h = {{ hosts = ['new.test'], command = ['./hook'] }}");
-    let lab = Lab::with(Gate::with(&policy).program("hook", &hook("deny")));
-    lab.gate.home.program("hook", &hook("allow"));
-    lab.gate.signal(Signal::HUP);
-    let record = lab.gate.await_event("reload", |_| true);
+    let fixture = Fixture::with(Gate::with(&policy).program("hook", &hook("deny")));
+    fixture.gate.home.program("hook", &hook("allow"));
+    fixture.gate.signal(Signal::HUP);
+    let record = fixture.gate.await_event("reload", |_| true);
     assert_mentions(record["error"].as_str().unwrap(), &["hook", "has changed"]);
-    assert_refused(&lab.send(get("/")), "hook_denied");
+    assert_refused(&fixture.send(get("/")), "hook_denied");
 
-    assert_mentions(&lab.ok(&["reload"]), &["changed programs", "hook"]);
-    assert_eq!(lab.send(get("/")).status, 200);
+    assert_mentions(&fixture.ok(&["reload"]), &["changed programs", "hook"]);
+    assert_eq!(fixture.send(get("/")).status, 200);
 }
 
 #[test]
 fn it_cannot_make_an_open_proxy() {
     let guarded = "serve.allowed_clients = ['127.0.0.1']";
-    let lab = Lab::with(Gate::with(guarded).listen("0.0.0.0:0"));
-    lab.gate.write_policy("");
-    lab.fails(&["reload"], &["allowed_clients", "old policy stays"]);
+    let fixture = Fixture::with(Gate::with(guarded).listen("0.0.0.0:0"));
+    fixture.gate.write_policy("");
+    fixture.fails(&["reload"], &["allowed_clients", "old policy stays"]);
 }
 
 #[test]
 fn new_aliases_are_published_and_no_secret_is_shown() {
-    let lab = Lab::with(Gate::with("").env("KEY", "a-real-secret-value"));
-    lab.gate.write_policy(&format!(
+    let fixture = Fixture::with(Gate::with("").env("KEY", "a-real-secret-value"));
+    fixture.gate.write_policy(&format!(
         "serve.share_dir = 'shared'
          network.upstream_proxy = 'http://me:hunter2@127.0.0.1:{}'
          hooks.h.paths = ['/']
          credentials.k = {{ env = 'KEY', alias = 'the-alias', hosts = ['a.test'], hooks = ['h'] }}",
-        lab.origin.port
+        fixture.origin.port
     ));
-    let said = lab.ok(&["reload"]);
+    let said = fixture.ok(&["reload"]);
     assert_mentions(&said, &["credentials.k", "network.upstream_proxy"]);
-    assert!(!(said + &lab.gate.log_text()).contains("hunter2"));
-    assert_mentions(&lab.ok(&["env"]), &["the-alias"]);
-    assert_mentions(&lab.gate.home.read("shared/env.sh"), &["the-alias"]);
+    assert!(!(said + &fixture.gate.log_text()).contains("hunter2"));
+    assert_mentions(&fixture.ok(&["env"]), &["the-alias"]);
+    assert_mentions(&fixture.gate.home.read("shared/env.sh"), &["the-alias"]);
 }

@@ -2,16 +2,16 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::lab::*;
+use crate::supervisor::fixture::*;
 
 /// A gate with one approval, and its session's id.
-fn approved() -> (Lab, String) {
-    let lab = Lab::asking("");
-    let (mut wire, id) = lab.ask(get("/"));
-    lab.ok(&["approve", &id, "--for", "session"]);
+fn approved() -> (Fixture, String) {
+    let fixture = Fixture::asking("");
+    let (mut wire, id) = fixture.ask(get("/"));
+    fixture.ok(&["approve", &id, "--for", "session"]);
     assert_eq!(wire.response().status, 200);
-    let session = lab.status()["session"].as_str().unwrap().into();
-    (lab, session)
+    let session = fixture.status()["session"].as_str().unwrap().into();
+    (fixture, session)
 }
 
 fn run(home: &Home, args: &[&str]) -> Outcome {
@@ -27,18 +27,18 @@ fn running(home: &Home, log: &str) -> (Run, String) {
 
 #[test]
 fn approvals_survive_a_kill_and_come_back_only_with_resume() {
-    let (mut lab, session) = approved();
-    let file = lab
+    let (mut fixture, session) = approved();
+    let file = fixture
         .gate
         .home
         .path(&format!("state/egressgate/sessions/{session}.json"));
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    lab.gate.restart();
-    lab.ask(get("/"));
+    fixture.gate.restart();
+    fixture.ask(get("/"));
 
-    lab.resume(&session);
-    assert_eq!(lab.send(get("/")).status, 200);
-    assert_eq!(lab.status()["session"], session);
+    fixture.resume(&session);
+    assert_eq!(fixture.send(get("/")).status, 200);
+    assert_eq!(fixture.status()["session"], session);
 }
 
 #[test]
@@ -65,50 +65,53 @@ fn a_resumed_session_is_beneath_todays_policy() {
         ),
         (String::new(), "not_allowed"),
     ] {
-        let (mut lab, session) = approved();
-        lab.gate.write_policy(&today);
-        lab.resume(&session);
-        assert_refused(&lab.send(Request::post(NEW, "/", "x")), reason);
+        let (mut fixture, session) = approved();
+        fixture.gate.write_policy(&today);
+        fixture.resume(&session);
+        assert_refused(&fixture.send(Request::post(NEW, "/", "x")), reason);
     }
 }
 
 #[test]
 fn a_models_allow_does_not_count_where_a_person_reviews() {
-    let mut lab = Lab::reviewed("");
-    assert_eq!(lab.send(get("/")).status, 200);
-    let session = lab.status()["session"].as_str().unwrap().to_owned();
-    lab.ok(&["stop", "--force"]);
-    lab.resume(&session);
-    assert_eq!((lab.send(get("/")).status, lab.reviews().len()), (200, 1));
+    let mut fixture = Fixture::reviewed("");
+    assert_eq!(fixture.send(get("/")).status, 200);
+    let session = fixture.status()["session"].as_str().unwrap().to_owned();
+    fixture.ok(&["stop", "--force"]);
+    fixture.resume(&session);
+    assert_eq!(
+        (fixture.send(get("/")).status, fixture.reviews().len()),
+        (200, 1)
+    );
 
-    lab.gate.write_policy(ASKS);
-    lab.resume(&session);
-    assert_mentions(&lab.gate.stderr(), &["do not count"]);
-    lab.ask(get("/"));
+    fixture.gate.write_policy(ASKS);
+    fixture.resume(&session);
+    assert_mentions(&fixture.gate.stderr(), &["do not count"]);
+    fixture.ask(get("/"));
 }
 
 #[test]
 fn a_bad_id_or_a_running_session_is_an_error() {
-    let (lab, session) = approved();
+    let (fixture, session) = approved();
     for (id, words) in [
         (&*session, "still running"),
         ("20200101-000000-abcdef", "no session"),
         ("../sessions/x", "not a session id"),
         ("last", "no run has finished"),
     ] {
-        let outcome = run(&lab.gate.home, &["--resume", id]);
+        let outcome = run(&fixture.gate.home, &["--resume", id]);
         assert_eq!(outcome.code, Some(125), "{outcome:?}");
         assert_mentions(&outcome.stderr, &[words]);
     }
-    assert_eq!(lab.send(get("/")).status, 200);
+    assert_eq!(fixture.send(get("/")).status, 200);
 }
 
 #[test]
 fn a_damaged_file_is_an_error_and_is_left_alone() {
-    let (mut lab, session) = approved();
-    lab.gate.kill();
+    let (mut fixture, session) = approved();
+    fixture.gate.kill();
     let (home, name) = (
-        &lab.gate.home,
+        &fixture.gate.home,
         format!("state/egressgate/sessions/{session}.json"),
     );
     let whole = home.read(&name);
@@ -126,13 +129,14 @@ fn a_damaged_file_is_an_error_and_is_left_alone() {
 
 #[test]
 fn approvals_outlast_a_power_cut_that_empties_the_unsynced_file() {
-    let (mut lab, session) = approved();
-    lab.gate.kill();
-    lab.gate
+    let (mut fixture, session) = approved();
+    fixture.gate.kill();
+    fixture
+        .gate
         .home
         .write(&format!("state/egressgate/sessions/{session}.run"), "");
-    lab.resume(&session);
-    assert_eq!(lab.send(get("/")).status, 200);
+    fixture.resume(&session);
+    assert_eq!(fixture.send(get("/")).status, 200);
 }
 
 #[test]

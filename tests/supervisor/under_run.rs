@@ -2,16 +2,16 @@
 
 use std::process::Command;
 
-use crate::lab::*;
+use crate::supervisor::fixture::*;
 
 const FLAGS: [&str; 2] = ["--config", "policy.toml"];
 
 fn sandbox(policy: &str) -> Option<Setup> {
     let setup = Gate::with(policy);
-    let works = has(
+    let works = succeeds(
         "a sandbox",
         setup.home.command().args(["run", "--", "true"]),
-    ) && has("curl", Command::new("curl").arg("--version"));
+    ) && succeeds("curl", Command::new("curl").arg("--version"));
     works.then_some(setup)
 }
 

@@ -3,9 +3,6 @@
 //! Everything here blocks, so a test is a plain `#[test]`, and every wait ends after [`PATIENCE`].
 //!
 //! ```ignore
-//! #[path = "../support/mod.rs"]
-//! mod support;
-//!
 //! let origin = Origin::start(Speaks::Tls);
 //! let gate = Gate::start("network.allowed_domains = ['allowed.test:*']");
 //! let response = gate.send(Via::Tls, &Request::get("allowed.test", "/").port(origin.port));
@@ -13,20 +10,19 @@
 //! assert_eq!(gate.last_decision()["reason"], "allowed");
 //! ```
 
-// Each test binary uses its own part of the harness.
-#![allow(dead_code, unused_imports, unreachable_pub)]
-
 mod client;
 mod dns;
 mod gate;
 mod home;
 mod http2;
 mod message;
+pub mod namespace;
 mod origin;
 mod pki;
 mod upstream_proxy;
 mod wire;
 
+use std::io::Write;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -34,7 +30,7 @@ pub use client::{SocksTarget, Via};
 pub use dns::{Answer, Dns};
 pub use gate::{Gate, Setup};
 pub use home::{Home, Outcome};
-pub use http2::{Http2, Http2Stream};
+pub use http2::Http2;
 pub use message::{Headers, Request, Response};
 pub use origin::{Body, Origin, Seen, Speaks, full};
 pub use pki::{client_config, origin_ca_pem};
@@ -65,4 +61,27 @@ pub fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let held = poll(|| condition().then_some(()));
     assert!(held.is_some(), "timed out waiting until {what}");
+}
+
+/// Says that the calling test cannot run here for want of `lack`. In CI that is a failure.
+pub fn skip(lack: &str) {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    assert!(std::env::var_os("CI").is_none(), "{test} needs {lack}");
+    // Written directly, because the test runner hides what `eprintln!` prints.
+    let _ = writeln!(std::io::stderr(), "skipped {test}: it needs {lack}");
+}
+
+/// Whether the calling test can go on. If not, it is skipped for want of `what`.
+pub fn has(is_there: bool, what: &str) -> bool {
+    if !is_there {
+        skip(what);
+    }
+    is_there
+}
+
+/// The same, for a program on `PATH`.
+pub fn has_program(name: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut folders = std::env::split_paths(&path);
+    has(folders.any(|folder| folder.join(name).is_file()), name)
 }

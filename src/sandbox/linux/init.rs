@@ -19,7 +19,7 @@ use super::network::{self, Wanted};
 use super::sys::{self, Signals, end_all_others, kill};
 use super::{APT_SETTINGS, command, diagnosis, sockets};
 use crate::sandbox::signals::FORWARDED;
-use crate::workload_env::{BUNDLE_FILE, JAVA_STORE_FILE};
+use crate::workload::env::{BUNDLE_FILE, JAVA_STORE_FILE};
 
 /// How often protected files are looked at, for file systems that send no notice of a change.
 const RECHECK: Timespec = Timespec {

@@ -31,7 +31,7 @@ use super::environment::{environment, trust_files};
 use super::signals::Relay;
 use super::{Ending, Job, Outcome};
 use crate::config::Config;
-use crate::gate::Gate;
+use crate::proxy::pipeline::Gate;
 
 use channel::{Channel, Order, Report, Start};
 use files::{Placeholders, Places};
@@ -111,7 +111,7 @@ impl Sandbox {
         mapped.map_err(diagnosis::explain)?;
         channel.send(&Order::Proceed)?;
         // After the fork, so that the command keeps the limit that it was given.
-        crate::wire::raise_descriptor_limit();
+        crate::util::raise_descriptor_limit();
         let (channel, placeholders) = (Arc::new(channel), Placeholders::default());
         Ok(Self {
             _init: init,
@@ -197,13 +197,13 @@ impl Sandbox {
     /// An existing folder that the sandbox can lay its trust files over.
     fn trust_folder(&self) -> anyhow::Result<PathBuf> {
         // This has to exist in any case, or the workload could make it.
-        let state = crate::paths::state_dir()?;
+        let state = crate::util::paths::state_dir()?;
         let folder = match self.identity.kind {
             Kind::Caller => &state,
             _ => Path::new(SHARED_TRUST_FOLDER),
         };
         for folder in [&state, folder] {
-            crate::paths::create_private_dir(folder)
+            crate::util::paths::create_private_dir(folder)
                 .with_context(|| format!("cannot make {}", folder.display()))?;
         }
         Ok(folder.into())
@@ -249,8 +249,8 @@ fn receive(channel: &Channel) -> anyhow::Result<(Report, Option<OwnedFd>)> {
 
 /// As root, apt would change to a user of its own, which the sandbox does not have.
 fn apt_settings_for_root() -> String {
-    let own =
-        std::env::var_os("APT_CONFIG").and_then(|path| crate::text::read_file(path.as_ref()).ok());
+    let own = std::env::var_os("APT_CONFIG")
+        .and_then(|path| crate::util::text::read_file(path.as_ref()).ok());
     format!(
         "{}\nAPT::Sandbox::User \"root\";\n",
         own.unwrap_or_default()
@@ -262,7 +262,7 @@ fn is_a_gates_own(socket: &Path, gate_files: &[PathBuf]) -> bool {
     let mut own = gate_files
         .iter()
         .cloned()
-        .chain(crate::paths::state_dir())
+        .chain(crate::util::paths::state_dir())
         .flat_map(|path| path.canonicalize());
     socket
         .canonicalize()

@@ -2,9 +2,9 @@
 
 use std::fmt::Debug;
 
-use egressgate::ingress::socks::{Request, parse_greeting, parse_login, parse_request};
 use egressgate::policy::Target;
-use egressgate::tls::{Hello, HelloReader, looks_like_tls};
+use egressgate::proxy::ingress::socks::{Request, parse_greeting, parse_login, parse_request};
+use egressgate::proxy::tls::{Hello, HelloReader, looks_like_tls};
 
 pub fn check_socks(data: &[u8]) {
     check_prefixes(data, parse_greeting);

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use egressgate::credentials::{Needles, Scrubber, Tripwire};
-use egressgate::gate::{FrameReader, Piece};
+use egressgate::http::{Chunk, FrameReader};
+use egressgate::proxy::credentials::{LeakDetector, Scrubber, SecretMatcher};
 
 /// Secrets that overlap themselves and each other, with aliases of other lengths.
 pub const TOKENS: [(&str, &str); 3] = [
@@ -24,21 +24,21 @@ pub fn pieces<'a>(mut data: &'a [u8], lengths: &[u8]) -> Vec<&'a [u8]> {
     .collect()
 }
 
-pub fn check_scrubber(needles: &Arc<Needles>, data: &[u8], lengths: &[u8]) {
-    let mut scrubber = Scrubber::new(needles.clone());
-    let mut tripwire = Tripwire::new(needles.clone());
+pub fn check_scrubber(matcher: &Arc<SecretMatcher>, data: &[u8], lengths: &[u8]) {
+    let mut scrubber = Scrubber::new(matcher.clone());
+    let mut detector = LeakDetector::new(matcher.clone());
     let (mut output, mut fed, mut has_tripped) = (Vec::new(), 0, false);
     for piece in pieces(data, lengths) {
         output.extend(scrubber.feed(piece.to_vec().into(), false));
         fed += piece.len();
-        has_tripped |= tripwire.trips(piece);
-        assert_eq!(has_tripped, needles.found_in(&data[..fed]));
+        has_tripped |= detector.detects(piece);
+        assert_eq!(has_tripped, matcher.found_in(&data[..fed]));
     }
     output.extend(scrubber.feed(Vec::new().into(), true));
-    assert_eq!(output, *needles.scrub(data));
+    assert_eq!(output, *matcher.scrub(data));
     for (secret, _) in TOKENS.iter().chain(&PHRASES) {
         let is_left = output.windows(secret.len()).any(|w| w == secret.as_bytes());
-        assert!(!is_left || !needles.found_in(secret.as_bytes()));
+        assert!(!is_left || !matcher.found_in(secret.as_bytes()));
     }
 }
 
@@ -53,14 +53,14 @@ pub fn check_frames(data: &[u8], lengths: &[u8]) {
 }
 
 /// The pieces, with each joined to the one that it continues, and whether all were well formed.
-pub fn frames(reads: &[&[u8]]) -> (Vec<Piece>, bool) {
-    let (mut reader, mut joined) = (FrameReader::default(), Vec::<Piece>::new());
+pub fn frames(reads: &[&[u8]]) -> (Vec<Chunk>, bool) {
+    let (mut reader, mut joined) = (FrameReader::default(), Vec::<Chunk>::new());
     for mut read in reads.iter().copied() {
         while let Some(piece) = reader.next(&mut read).transpose() {
             let Ok(piece) = piece else {
                 return (joined, false);
             };
-            let is_continued = |open: &&mut Piece| match open.is_control() {
+            let is_continued = |open: &&mut Chunk| match open.is_control() {
                 true => !open.is_last,
                 false => !open.is_last && piece.opcode == 0,
             };

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Cover, IfMissing, Rule};
-use crate::text::read_file;
+use crate::util::text::read_file;
 
 /// Submodules, and the folders in their names, go no deeper than this.
 const MAX_DEPTH: usize = 8;
@@ -22,7 +22,7 @@ pub(super) fn rules(working_folder: &Path, home: Option<&Path>) -> Vec<Rule> {
     if let Some(folder) = pointer(&own, "gitdir:") {
         rules.push(Rule::new(
             std::mem::replace(&mut own, folder),
-            Cover::ReadOnly(IfMissing::Leave),
+            Cover::ReadOnly(IfMissing::DialAuthority),
         ));
     }
     let common = pointer(&own.join("commondir"), "").filter(|_| top.join(".git").is_file());

@@ -13,7 +13,7 @@ use rustix::fs::{Access, FileType, StatVfsMountFlags, access, statvfs};
 use super::super::sys;
 use super::walk::{End, Entry, Survey};
 use super::{Cover, Layers, Rule};
-use crate::text::printable;
+use crate::util::text::printable;
 
 /// An editor that saves a file leaves it missing for a moment.
 const SAVE_PATIENCE: (usize, Duration) = (100, Duration::from_millis(2));
@@ -239,7 +239,7 @@ impl Guard {
         );
         // Otherwise the workload could put it back.
         sys::end_all_others();
-        let aside = path.with_extension(format!("refused-{}", crate::audit::random_tag(6)));
+        let aside = path.with_extension(format!("refused-{}", crate::util::random_tag(6)));
         fs::rename(path, &aside)
             .with_context(|| format!("the command made {}; remove it", shown(path)))?;
         bail!(

@@ -28,7 +28,7 @@ use rustix::termios::ttyname;
 use super::super::identity::{Identity, Kind, STAND_IN_NAME};
 use super::super::loan::Loan;
 use super::super::sys;
-use crate::workload_env::{BUNDLE_FILE, JAVA_STORE_FILE};
+use crate::workload::env::{BUNDLE_FILE, JAVA_STORE_FILE};
 
 // What the store holds.
 pub(super) const TRUST: &str = "trust";

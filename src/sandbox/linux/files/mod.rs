@@ -43,7 +43,7 @@ enum Cover {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum IfMissing {
     /// It is not.
-    Leave,
+    DialAuthority,
     Placeholder,
     /// For a folder that the host may need during the run. It stays afterwards.
     MakeFolder,

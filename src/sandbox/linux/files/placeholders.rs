@@ -47,7 +47,7 @@ impl Placeholders {
                 _ if !nearest.is_some_and(|folder| folder.is_dir() && may_write(folder)) => {
                     continue;
                 }
-                IfMissing::Leave => continue,
+                IfMissing::DialAuthority => continue,
                 IfMissing::Placeholder => placeholders.hold(&path),
                 IfMissing::MakeFolder => make_folders(&path),
             };

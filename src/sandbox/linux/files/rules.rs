@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::layers::{GROUP, HOSTS, PASSWD, RESOLV_CONF, TRUST};
 use super::{Cover, IfMissing, Rule, git};
 use crate::config::Config;
-use crate::paths;
-use crate::workload_env::{BUNDLE_FILE, JAVA_STORE_FILE, SYSTEM_BUNDLES};
+use crate::util::paths;
+use crate::workload::env::{BUNDLE_FILE, JAVA_STORE_FILE, SYSTEM_BUNDLES};
 
 /// Under the home folder.
 const CREDENTIAL_STORES: [&str; 23] = [
@@ -158,7 +158,7 @@ pub(in super::super) fn rules(config: &Config, places: &Places) -> Vec<Rule> {
     rules.extend(std::env::current_exe().map(|binary| keep(&binary)));
     rules.push(Rule::new(
         paths::MANAGED_POLICY,
-        Cover::ReadOnly(IfMissing::Leave),
+        Cover::ReadOnly(IfMissing::DialAuthority),
     ));
     for path in places.gate_files {
         // A log may be a stream, such as /dev/stderr.
@@ -206,7 +206,7 @@ fn hidden_by_default(places: &Places) -> Vec<PathBuf> {
     hidden.push("/run/secrets/kubernetes.io".into());
     // Without a login in it, this file only says where packages come from.
     let has_login = |path: &PathBuf| {
-        crate::text::read_file(path)
+        crate::util::text::read_file(path)
             .is_ok_and(|text| text.contains("_auth") || text.contains("_password"))
     };
     hidden.extend(
@@ -242,7 +242,8 @@ fn read_only_by_default(places: &Places) -> Vec<Rule> {
     // The code of a GitHub job's other steps.
     let actions =
         variable("RUNNER_WORKSPACE").and_then(|folder| Some(folder.parent()?.join("_actions")));
-    rules.extend(actions.map(|folder| Rule::new(folder, Cover::ReadOnly(IfMissing::Leave))));
+    rules
+        .extend(actions.map(|folder| Rule::new(folder, Cover::ReadOnly(IfMissing::DialAuthority))));
     rules
 }
 

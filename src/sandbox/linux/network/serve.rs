@@ -13,9 +13,9 @@ use tokio::task::JoinSet;
 
 use super::Role;
 use super::dns::Names;
-use crate::gate::Gate;
-use crate::ingress;
 use crate::policy::{Host, Target};
+use crate::proxy::ingress;
+use crate::proxy::pipeline::Gate;
 
 /// The pause after an error, so as not to spin.
 const BACK_OFF: Duration = Duration::from_millis(50);

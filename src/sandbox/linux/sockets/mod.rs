@@ -60,7 +60,7 @@ struct Supervisor {
 
 /// Answers `calls` on a thread of its own. If that fails, the sandbox ends.
 pub(super) fn supervise(calls: Calls, ledger: Ledger) -> io::Result<()> {
-    crate::wire::raise_descriptor_limit();
+    crate::util::raise_descriptor_limit();
     let workers = Workers::new(ledger);
     let supervisor = Supervisor {
         workers,

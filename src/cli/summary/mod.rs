@@ -1,0 +1,177 @@
+//! What is said at the end of a run: on standard error, and in a GitHub job's summary.
+
+mod remedy;
+
+use std::fmt::Write;
+use std::path::Path;
+
+use parking_lot::Mutex;
+
+use self::remedy::{Remedy, destination, remedy};
+use crate::audit::{Event, Observer, Record};
+use crate::policy::Policy;
+use crate::tools::report::{Refusal, Summary, Tally, markdown_text};
+use crate::util::text::printable;
+
+/// `egressgate report` has the rest.
+const MAX_HOSTS: usize = 12;
+const MAX_REFUSALS: usize = 20;
+
+/// Counts a run's requests as they are logged, since the log may be a stream, or hold other runs.
+#[derive(Default)]
+pub(crate) struct Tracker(Mutex<Tally>);
+
+pub(crate) struct Closing<'a> {
+    pub(crate) summary: Summary,
+    pub(crate) policy: &'a Policy,
+    pub(crate) notices: &'a [String],
+    pub(crate) log: &'a Path,
+}
+
+impl Observer for Tracker {
+    fn observe(&self, record: &Record<'_>) {
+        if matches!(record.event, Event::Decision(_) | Event::Done(_)) {
+            // Reading from memory cannot fail.
+            let _ = self.0.lock().read("", record.line);
+        }
+    }
+}
+
+impl Tracker {
+    pub(crate) fn summary(&self) -> Summary {
+        std::mem::take(&mut *self.0.lock()).summary()
+    }
+}
+
+impl Closing<'_> {
+    /// Whether anything was refused that the policy does not foresee.
+    pub(crate) fn has_refusals(&self) -> bool {
+        self.summary.refused > self.summary.expected_refusals
+    }
+
+    /// No line starts with the workload's text, which a CI runner could take for a command.
+    pub(crate) fn text(&self) -> String {
+        let quote = |text: &str| printable(text).replace("##[", "## [");
+        let mut text = format!("egressgate: {}\n", self.totals());
+        if let Some(hosts) = self.hosts(quote) {
+            let _ = writeln!(text, "  reached {hosts}");
+        }
+        for (refusal, remedy) in self.refusals(quote) {
+            let _ = match remedy {
+                Remedy::Advice(advice) => writeln!(text, "  refused {refusal}\n    {advice}"),
+                Remedy::Lines(lead, lines) => {
+                    let lines: String = lines
+                        .iter()
+                        .map(|line| format!("\n      {}", quote(line)))
+                        .collect();
+                    writeln!(text, "  refused {refusal}\n    {lead}{lines}")
+                }
+            };
+        }
+        for note in self.notes() {
+            let _ = writeln!(text, "  {}", quote(&note));
+        }
+        text + &format!("  log: {}\n", quote(&self.log.to_string_lossy()))
+    }
+
+    pub(crate) fn markdown(&self) -> String {
+        let mut blocks = vec![format!("\n### egressgate: {}", self.totals())];
+        blocks.extend(
+            self.hosts(markdown_text)
+                .map(|hosts| format!("Reached {hosts}")),
+        );
+        for (refusal, remedy) in self.refusals(markdown_text) {
+            blocks.push(match remedy {
+                Remedy::Advice(advice) => format!("**Refused** {refusal}. {advice}"),
+                // Each line starts with a key, so none can close the fence.
+                Remedy::Lines(lead, lines) => {
+                    let lines: String = lines
+                        .iter()
+                        .map(|line| format!("{}\n", printable(line)))
+                        .collect();
+                    format!("**Refused** {refusal}. {lead}\n\n```toml\n{lines}```")
+                }
+            });
+        }
+        blocks.extend(self.notes().map(|note| markdown_text(&note)));
+        blocks.push(format!(
+            "Log: {}\n",
+            markdown_text(&self.log.to_string_lossy())
+        ));
+        blocks.join("\n\n")
+    }
+
+    fn totals(&self) -> String {
+        let Summary {
+            allowed,
+            refused,
+            expected_refusals,
+            failed,
+            ..
+        } = self.summary;
+        let mut totals = format!("{allowed} allowed, {} refused", refused - expected_refusals);
+        for (count, label) in [
+            (expected_refusals, "refused as expected"),
+            (failed, "failed or cut short"),
+        ] {
+            if count > 0 {
+                let _ = write!(totals, ", {count} {label}");
+            }
+        }
+        totals
+    }
+
+    fn hosts(&self, quote: fn(&str) -> String) -> Option<String> {
+        let hosts = &self.summary.hosts;
+        let listed = hosts.iter().take(MAX_HOSTS);
+        let listed = listed.map(|row| {
+            let host = quote(&destination(&row.host, row.port));
+            match row.failed {
+                0 => format!("{host} ({})", row.allowed),
+                failed => format!("{host} ({}, of which {failed} failed)", row.allowed),
+            }
+        });
+        let more =
+            (hosts.len() > MAX_HOSTS).then(|| format!("and {} more", hosts.len() - MAX_HOSTS));
+        (!hosts.is_empty()).then(|| Vec::from_iter(listed.chain(more)).join(", "))
+    }
+
+    fn refusals(&self, quote: fn(&str) -> String) -> impl Iterator<Item = (String, Remedy)> {
+        self.unexpected().take(MAX_REFUSALS).map(move |row| {
+            let place = format!(
+                "{} {}{}",
+                row.method,
+                destination(&row.host, row.port),
+                row.path
+            );
+            let place = if row.host.is_empty() {
+                "a malformed request"
+            } else {
+                place.trim()
+            };
+            let more = if row.count > 1 {
+                format!(", and {} more there", row.count - 1)
+            } else {
+                String::new()
+            };
+            (
+                format!("{} ({}{more})", quote(place), row.reason),
+                remedy(row, self.policy),
+            )
+        })
+    }
+
+    fn notes(&self) -> impl Iterator<Item = String> {
+        let unlisted = self.unexpected().skip(MAX_REFUSALS).count();
+        let more = (unlisted > 0)
+            .then(|| format!("And {unlisted} more refusals: egressgate report lists them."));
+        more.into_iter().chain(self.notices.iter().cloned())
+    }
+
+    fn unexpected(&self) -> impl Iterator<Item = &Refusal> {
+        self.summary
+            .refusals
+            .iter()
+            .filter(|refusal| !refusal.expected)
+    }
+}

@@ -1,0 +1,97 @@
+//! What a project's policy grants, or what has changed in it, for the person who decides.
+
+use std::collections::HashSet;
+
+use super::Consent;
+use crate::config::{Config, LayerKind};
+use crate::util::text::printable;
+
+/// The text to show before asking for `needed`. `given` is what was accepted last time.
+pub fn describe(config: &Config, needed: &Consent, given: Option<&Consent>) -> String {
+    let mut lines = vec![match given {
+        Some(_) => format!("{} has changed since it was trusted:", needed.policy),
+        None => format!("{} sets:", needed.policy),
+    }];
+    let before = given.map_or(&[][..], |given| &given.settings);
+    let (old, new): (HashSet<_>, HashSet<_>) =
+        (before.iter().collect(), needed.settings.iter().collect());
+    for (key, value) in before.iter().filter(|setting| !new.contains(setting)) {
+        lines.push(format!("  - {key} = {value}"));
+    }
+    for (key, value) in needed
+        .settings
+        .iter()
+        .filter(|setting| !old.contains(setting))
+    {
+        lines.push(format!("  + {key} = {value}"));
+        let notes = consequences(config, key, value).into_iter();
+        lines.extend(notes.map(|note| format!("      {note}")));
+    }
+    match given {
+        _ if lines.len() > 1 => {}
+        None => lines.push("  nothing".into()),
+        Some(given) if given.has_same_text(needed) => {}
+        Some(_) => lines.push("  only in comments, layout, or the hidden part of a URL".into()),
+    }
+
+    let files = match given {
+        Some(given) => needed.changed_files(given),
+        None => needed.files.keys().cloned().collect(),
+    };
+    if !files.is_empty() {
+        lines.push("Read these files too. Programs run as you, outside the sandbox:".into());
+    }
+    for name in files {
+        let state = match (
+            given.and_then(|g| g.files.get(&name)),
+            needed.files.get(&name),
+        ) {
+            (_, None) => "dropped",
+            (None, _) => "new",
+            _ => "changed",
+        };
+        lines.push(format!("  {state:8}{name}"));
+    }
+    lines
+        .iter()
+        .map(|line| format!("{}\n", printable(line)))
+        .collect()
+}
+
+/// What a setting does that its own line does not show.
+fn consequences(config: &Config, key: &str, value: &str) -> Vec<String> {
+    let mut notes = Vec::new();
+    let layers = |kind| config.layers.iter().filter(move |layer| layer.kind == kind);
+    match key.split_once('.').unwrap_or((key, "")) {
+        ("network", "presets") => {
+            let name = format!("preset {}", value.trim_matches(['"', '\'', ' ']));
+            let presets = layers(LayerKind::Preset).filter(|l| l.name.eq_ignore_ascii_case(&name));
+            let grants = presets.flat_map(|preset| preset.settings());
+            let grants = grants.filter(|setting| setting.key != "expected_refusals");
+            notes.extend(grants.map(|setting| format!("{} = {}", setting.key, setting.value)));
+        }
+        ("credentials", name) => {
+            let credentials = config.credentials.iter().filter(|c| c.name == name);
+            notes.extend(credentials.map(|c| {
+                let hosts: Vec<_> = c.hosts.iter().map(ToString::to_string).collect();
+                format!("lets a secret of yours be sent to {}", hosts.join(", "))
+            }));
+        }
+        ("network", "tunnel_domains") => notes.push("is relayed without inspection".into()),
+        ("network", "allowed_networks") => notes.push("opens addresses that are not public".into()),
+        ("network", "upstream_proxy") => notes.push("receives all traffic".into()),
+        ("tls", "extra_roots") => notes.push("can vouch for any host".into()),
+        ("sandbox", "visible_paths" | "writable_paths" | "allowed_unix_sockets") => {
+            notes.push("loosens the sandbox".into());
+        }
+        _ => {}
+    }
+    if matches!(key.split_once('.'), Some(("hooks" | "credentials", _))) || key == "network.mode" {
+        let lower = layers(LayerKind::Preset).chain(layers(LayerKind::User));
+        let replaced = lower
+            .flat_map(|layer| layer.settings())
+            .filter(|s| s.key == key);
+        notes.extend(replaced.map(|setting| format!("replaces the one at {}", setting.place)));
+    }
+    notes
+}

@@ -1,0 +1,241 @@
+//! A request's head, checked and put into the form in which it will be sent.
+
+use http::header::{self, CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, UPGRADE};
+use http::request::Parts;
+use http::uri::PathAndQuery;
+use http::{Extensions, HeaderMap, HeaderValue, Method, Uri, Version};
+
+use super::hop_by_hop;
+use super::origin::{Origin, check_names};
+use crate::policy::{Refusal, RequestAttrs};
+
+/// The head of a request that names one destination. Hooks see this, and this is what is sent.
+pub struct Head {
+    intent: RequestAttrs,
+    headers: HeaderMap,
+    extensions: Extensions,
+    transport: Transport,
+    has_body: bool,
+}
+
+/// The kind of connection that a request needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Transport {
+    /// HTTP/1.1 in the clear.
+    Plain,
+    /// The same, for a WebSocket, which an upstream proxy must tunnel.
+    PlainUpgrade,
+    /// HTTP/2 in the clear, as the client spoke it.
+    PlainHttp2,
+    /// TLS, with the version that the origin prefers.
+    Tls,
+    /// TLS with HTTP/1.1, for a WebSocket.
+    TlsUpgrade,
+}
+
+/// The head of a request, ready to leave. It always has a `Host`.
+#[derive(Clone)]
+pub(crate) struct Outbound {
+    pub(crate) method: Method,
+    pub(crate) path: PathAndQuery,
+    pub(crate) headers: HeaderMap,
+    /// hyper keeps the case of header names here.
+    pub(crate) extensions: Extensions,
+    pub(crate) is_idempotent: bool,
+}
+
+/// The limit on a request's head, in bytes.
+pub(crate) const MAX_HEAD: usize = 64 << 10;
+/// hyper fills a table of this size for every head, so a larger one slows every request.
+pub(crate) const MAX_HEADERS: usize = 400;
+
+impl Transport {
+    pub(crate) fn is_tls(self) -> bool {
+        matches!(self, Self::Tls | Self::TlsUpgrade)
+    }
+}
+
+impl Head {
+    /// The destination, method and path.
+    pub fn intent(&self) -> &RequestAttrs {
+        &self.intent
+    }
+
+    /// The headers, with aliases.
+    pub fn headers(&self) -> &HeaderMap {
+        &self.headers
+    }
+
+    /// `http` or `https`.
+    pub fn scheme(&self) -> &'static str {
+        if self.is_secure() { "https" } else { "http" }
+    }
+
+    /// The query, without its `?`.
+    pub fn query(&self) -> Option<&str> {
+        self.intent.path_and_query().query()
+    }
+
+    /// Whether the request goes out over TLS.
+    pub fn is_secure(&self) -> bool {
+        matches!(self.transport, Transport::Tls | Transport::TlsUpgrade)
+    }
+
+    /// Whether the request opens a WebSocket.
+    pub fn is_websocket(&self) -> bool {
+        matches!(
+            self.transport,
+            Transport::PlainUpgrade | Transport::TlsUpgrade
+        )
+    }
+
+    /// Whether a body, or a WebSocket's frames, will follow.
+    pub fn sends_data(&self) -> bool {
+        self.has_body || self.is_websocket()
+    }
+
+    pub(crate) fn parse(parts: Parts, has_body: bool, origin: &Origin) -> Result<Self, Refusal> {
+        let Parts {
+            method,
+            uri,
+            version,
+            mut headers,
+            extensions,
+            ..
+        } = parts;
+        let is_host_canonical = check_names(&uri, version, &headers, origin)?;
+        if method.as_str().eq_ignore_ascii_case("CONNECT") {
+            return Err(Refusal::malformed(
+                "CONNECT cannot be used inside a connection to an origin",
+            ));
+        }
+        check_framing(&mut headers)?;
+        let is_websocket = version == Version::HTTP_11
+            && method == Method::GET
+            && !has_body
+            && hop_by_hop::lists(&headers, &UPGRADE, "websocket")
+            && hop_by_hop::lists(&headers, &CONNECTION, "upgrade");
+        let takes_trailers = hop_by_hop::lists(&headers, &TE, "trailers");
+        hop_by_hop::strip(&mut headers);
+        // The gate itself says "100 Continue", once it has decided.
+        headers.remove(header::EXPECT);
+        if !is_host_canonical || !headers.contains_key(HOST) {
+            headers.insert(HOST, origin.authority()?);
+        }
+        if takes_trailers {
+            headers.insert(TE, HeaderValue::from_static("trailers"));
+        }
+        if is_websocket {
+            headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+            headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+        }
+        join_cookies(&mut headers)?;
+        let transport = match (origin.is_secure, is_websocket) {
+            (true, true) => Transport::TlsUpgrade,
+            (true, false) => Transport::Tls,
+            (false, true) => Transport::PlainUpgrade,
+            (false, false) if version == Version::HTTP_2 => Transport::PlainHttp2,
+            (false, false) => Transport::Plain,
+        };
+        let path = origin_form(&uri, &method)?;
+        let intent = RequestAttrs::new(
+            origin.target.clone(),
+            method,
+            path,
+            &headers,
+            has_body || is_websocket,
+        );
+        Ok(Self {
+            has_body,
+            intent,
+            headers,
+            extensions,
+            transport,
+        })
+    }
+
+    pub(crate) fn transport(&self) -> Transport {
+        self.transport
+    }
+
+    /// Compressed frames could carry a secret past the gate.
+    pub(crate) fn ask_for_plain_frames(&mut self) {
+        self.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+    }
+
+    /// Leaves the origin only the encodings that the scrubber can see through.
+    pub(crate) fn ask_for_readable_response(&mut self) {
+        self.headers.remove("grpc-accept-encoding");
+        self.headers.remove("connect-accept-encoding");
+        if self.headers.contains_key(header::ACCEPT_ENCODING) {
+            // The length of a compressed body tells how much of a guess a secret repeats.
+            let readable = match *self.intent.method() {
+                Method::HEAD => HeaderValue::from_static("identity"),
+                _ => super::coding::readable(&self.headers),
+            };
+            self.headers.insert(header::ACCEPT_ENCODING, readable);
+        }
+    }
+
+    pub(crate) fn into_outbound(self) -> Outbound {
+        let is_idempotent =
+            |name: &str| matches!(name, "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE");
+        let is_idempotent = self.intent.methods().all(is_idempotent);
+        Outbound {
+            method: self.intent.method().clone(),
+            path: self.intent.path_and_query().clone(),
+            headers: self.headers,
+            extensions: self.extensions,
+            is_idempotent,
+        }
+    }
+}
+
+fn check_framing(headers: &mut HeaderMap) -> Result<(), Refusal> {
+    if !hop_by_hop::has_plain_framing(headers) {
+        return Err(Refusal::malformed(
+            "the only Transfer-Encoding that is accepted is `chunked`",
+        ));
+    }
+    let mut lengths = headers.get_all(CONTENT_LENGTH).into_iter().peekable();
+    let Some(first) = lengths.next() else {
+        return Ok(());
+    };
+    let is_repeated = lengths.peek().is_some();
+    let is_number = !first.is_empty() && first.as_bytes().iter().all(u8::is_ascii_digit);
+    if !is_number || lengths.any(|other| other != first) {
+        return Err(Refusal::malformed("Content-Length is not one number"));
+    }
+    if is_repeated {
+        headers.insert(CONTENT_LENGTH, first.clone());
+    }
+    Ok(())
+}
+
+/// HTTP/2 splits cookies, and HTTP/1.1 servers read only one line of them.
+fn join_cookies(headers: &mut HeaderMap) -> Result<(), Refusal> {
+    if headers.get_all(COOKIE).iter().nth(1).is_some() {
+        let crumbs: Vec<_> = headers
+            .get_all(COOKIE)
+            .iter()
+            .map(HeaderValue::as_bytes)
+            .collect();
+        let joined = crumbs
+            .join(&b"; "[..])
+            .try_into()
+            .map_err(|_| Refusal::malformed("a cookie is malformed"))?;
+        headers.insert(COOKIE, joined);
+    }
+    Ok(())
+}
+
+fn origin_form(uri: &Uri, method: &Method) -> Result<PathAndQuery, Refusal> {
+    let bad = || Refusal::malformed("the path does not start with /");
+    let path = uri.path_and_query().ok_or_else(bad)?;
+    match path.as_str().as_bytes() {
+        [b'/', ..] => Ok(path.clone()),
+        b"*" if method == Method::OPTIONS => Ok(path.clone()),
+        [b'?', ..] => format!("/{}", path.as_str()).try_into().map_err(|_| bad()),
+        _ => Err(bad()),
+    }
+}

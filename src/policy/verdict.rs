@@ -1,0 +1,299 @@
+//! The verdict on a request or a connection. This is the only file that makes a [`Permit`].
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use super::{Action, Host, Policy, Reason, Refusal, RequestAttrs, Rule, Target};
+
+/// Leave to contact one destination. Only the policy and an approval can make one.
+#[derive(Clone, Debug)]
+pub struct Permit {
+    target: Target,
+    rule: Arc<str>,
+    basis: Basis,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Basis {
+    ExactEntry,
+    Wildcard,
+    Approval { also_exact: bool },
+}
+
+/// What the policy says about a request or a tunnel.
+#[derive(Debug)]
+pub enum Verdict {
+    /// It may go on to the hooks.
+    Allow(Permit),
+    /// It needs an approval first.
+    Ask(Undecided),
+    /// It is refused.
+    Deny(Refusal),
+}
+
+/// A request that an approval would let through.
+#[derive(Debug)]
+pub struct Undecided {
+    permit: Permit,
+    ask_reason: AskReason,
+}
+
+/// Why the policy asks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AskReason {
+    /// Nothing allows any request to the host.
+    UnlistedHost,
+    /// Rules allow some requests to the host, but not this one.
+    UnlistedRequest,
+    /// This `ask` rule matches.
+    Rule(Arc<str>),
+}
+
+/// How to treat a CONNECT, SOCKS or captured connection.
+#[derive(Debug)]
+pub enum Admission {
+    /// Open it, and decide on each request inside.
+    Inspect,
+    /// No request inside can pass.
+    DenyAll(Refusal),
+    /// It is relayed unopened, if [`Policy::judge_tunnel`] allows.
+    Tunnel,
+}
+
+impl Policy {
+    /// Decides on one request.
+    pub fn judge(&self, intent: &RequestAttrs) -> Verdict {
+        self.guarded(self.weigh(intent))
+    }
+
+    /// Decides on relaying a connection unopened.
+    pub fn judge_tunnel(&self, target: &Target) -> Verdict {
+        match self.admit(target) {
+            Admission::Tunnel => self.guarded(self.weigh_tunnel(target)),
+            Admission::DenyAll(refusal) => Verdict::Deny(refusal),
+            Admission::Inspect => Verdict::Deny(Refusal::new(
+                Reason::NotAllowed,
+                "this host is not tunnelled",
+            )),
+        }
+    }
+
+    /// Decides how to treat a connection to `target`.
+    pub fn admit(&self, target: &Target) -> Admission {
+        if self.is_tunnelled(target) {
+            return Admission::Tunnel;
+        }
+        if let Some(refusal) = self.denial(target, None) {
+            return Admission::DenyAll(refusal);
+        }
+        let reachable = self.allowed.covers(target)
+            || self
+                .rules_for(target)
+                .any(|(rule, _)| rule.action != Action::Deny)
+            || self.asks_about_unlisted();
+        if reachable {
+            Admission::Inspect
+        } else {
+            Admission::DenyAll(unlisted(&AskReason::UnlistedHost))
+        }
+    }
+
+    fn weigh(&self, intent: &RequestAttrs) -> Verdict {
+        let target = intent.target();
+        if let Some(refusal) = self.denial(target, Some(intent)) {
+            return Verdict::Deny(refusal);
+        }
+        let within_mode = !self.limited || intent.only_reads();
+        let may_widen = |rule: &Rule| within_mode || rule.managed || !self.limited_by_managed;
+        let acting = |action| {
+            self.rules_for(target)
+                .filter(move |(rule, _)| rule.action == action)
+        };
+
+        let listed = self.listed(target);
+        let by_rule = || {
+            let granting = acting(Action::Allow)
+                .filter(|(rule, _)| may_widen(rule) && rule.filter.surely_matches(intent));
+            let (rule, exact) = granting.min_by_key(|(_, exact)| !exact)?;
+            Some(Permit::new(target, &rule.label, exact))
+        };
+        let is_listed = listed.is_some();
+        let granted = listed.filter(|_| within_mode).or_else(by_rule);
+
+        // An ask rule can narrow any grant. It makes one only where an allow rule could.
+        let asking = acting(Action::Ask).map(|(rule, _)| rule).find(|rule| {
+            let may_grant = || may_widen(rule) && (rule.managed || is_listed || !self.managed_only);
+            rule.filter.may_match(intent) && (granted.is_some() || may_grant())
+        });
+        match (asking, granted) {
+            (Some(rule), granted) if self.asks => {
+                let exact = granted.is_some_and(|permit| permit.is_exact());
+                ask(target, AskReason::Rule(rule.label.clone()), exact)
+            }
+            (Some(rule), _) => {
+                let ask_reason = AskReason::Rule(rule.label.clone());
+                Verdict::Deny(rule.refusal(unlisted(&ask_reason)))
+            }
+            (None, Some(permit)) => Verdict::Allow(permit),
+            (None, None) if !within_mode && (is_listed || self.asks_about_unlisted()) => {
+                let detail =
+                    "only GET, HEAD and OPTIONS, without a body or an upgrade, are allowed";
+                Verdict::Deny(Refusal::new(Reason::MethodNotAllowed, detail))
+            }
+            (None, None) if acting(Action::Allow).next().is_some() => {
+                self.ask_or_refuse(target, AskReason::UnlistedRequest)
+            }
+            (None, None) => self.ask_or_refuse(target, AskReason::UnlistedHost),
+        }
+    }
+
+    fn weigh_tunnel(&self, target: &Target) -> Verdict {
+        match (self.denial(target, None), self.listed(target)) {
+            (Some(refusal), _) => Verdict::Deny(refusal),
+            (None, Some(permit)) => Verdict::Allow(permit),
+            (None, None) => self.ask_or_refuse(target, AskReason::UnlistedHost),
+        }
+    }
+
+    /// Applies the address guard at once to a host that needs no lookup.
+    fn guarded(&self, verdict: Verdict) -> Verdict {
+        let (Verdict::Allow(permit) | Verdict::Ask(Undecided { permit, .. })) = &verdict else {
+            return verdict;
+        };
+        let ip = match &permit.target.host {
+            Host::Ip(ip) => *ip,
+            name if name.is_localhost() => Ipv4Addr::LOCALHOST.into(),
+            Host::Name(_) => return verdict,
+        };
+        self.vet(permit, ip, false)
+            .map_or_else(Verdict::Deny, |()| verdict)
+    }
+
+    /// The denial of this request or, without one, of every request to `target`.
+    fn denial(&self, target: &Target, intent: Option<&RequestAttrs>) -> Option<Refusal> {
+        if let Some(entry) = self.entry(&self.denied, target) {
+            let refusal = Refusal::new(Reason::Denied, "the policy denies this host");
+            return Some(refusal.by(&entry.label));
+        }
+        let (rule, _) = self.rules_for(target).find(|(rule, _)| {
+            rule.action == Action::Deny
+                && intent.map_or(rule.filter.is_open(), |intent| {
+                    rule.filter.may_match(intent)
+                })
+        })?;
+        Some(rule.refusal(Refusal::new(Reason::Denied, "a rule denies this request")))
+    }
+
+    fn listed(&self, target: &Target) -> Option<Permit> {
+        let entry = self.entry(&self.allowed, target)?;
+        Some(Permit::new(target, &entry.label, entry.pattern.is_exact()))
+    }
+
+    fn is_tunnelled(&self, target: &Target) -> bool {
+        self.entry(&self.tunnels, target).is_some_and(|entry| {
+            (entry.pattern.is_exact() || !self.limited) && !self.inspected.covers(target)
+        })
+    }
+
+    fn rules_for<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = (&'a Rule, bool)> {
+        (self.ruled.matches(target)).map(|&(position, exact)| (&self.rules[position], exact))
+    }
+
+    fn asks_about_unlisted(&self) -> bool {
+        self.asks && !self.managed_only
+    }
+
+    fn ask_or_refuse(&self, target: &Target, ask_reason: AskReason) -> Verdict {
+        if self.asks_about_unlisted() {
+            ask(target, ask_reason, false)
+        } else {
+            Verdict::Deny(unlisted(&ask_reason))
+        }
+    }
+}
+
+impl Rule {
+    fn refusal(&self, mut refusal: Refusal) -> Refusal {
+        if let Some(message) = &self.message {
+            refusal.detail = format!("{}: {message}", refusal.detail);
+        }
+        refusal.by(&self.label)
+    }
+}
+
+impl Permit {
+    /// The destination.
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// The entry or rule that gave it.
+    pub fn rule(&self) -> &Arc<str> {
+        &self.rule
+    }
+
+    /// Whether it took an approval.
+    pub fn is_approved(&self) -> bool {
+        matches!(self.basis, Basis::Approval { .. })
+    }
+
+    /// Whether the policy names this very host, which for an address is its own permission.
+    pub(crate) fn is_exact(&self) -> bool {
+        matches!(
+            self.basis,
+            Basis::ExactEntry | Basis::Approval { also_exact: true }
+        )
+    }
+
+    fn new(target: &Target, rule: &Arc<str>, exact: bool) -> Self {
+        let basis = if exact {
+            Basis::ExactEntry
+        } else {
+            Basis::Wildcard
+        };
+        Self {
+            target: target.clone(),
+            rule: rule.clone(),
+            basis,
+        }
+    }
+}
+
+impl Undecided {
+    /// Why the policy asks.
+    pub fn ask_reason(&self) -> &AskReason {
+        &self.ask_reason
+    }
+
+    /// The refusal that stands when there is nobody to ask.
+    pub fn unasked(&self) -> Refusal {
+        unlisted(&self.ask_reason)
+    }
+
+    /// The permit, now that `approval` has been given.
+    pub(crate) fn approve(self, label: Arc<str>) -> Permit {
+        Permit {
+            rule: label,
+            ..self.permit
+        }
+    }
+}
+
+fn ask(target: &Target, ask_reason: AskReason, also_exact: bool) -> Verdict {
+    let basis = Basis::Approval { also_exact };
+    let permit = Permit {
+        target: target.clone(),
+        rule: Arc::default(),
+        basis,
+    };
+    Verdict::Ask(Undecided { permit, ask_reason })
+}
+
+fn unlisted(ask_reason: &AskReason) -> Refusal {
+    let detail = match ask_reason {
+        AskReason::UnlistedHost => "this host and port are not on the allowlist",
+        AskReason::UnlistedRequest => "no rule allows this method and path on this host",
+        AskReason::Rule(_) => "this request needs an approval, and approvals are off",
+    };
+    Refusal::new(Reason::NotAllowed, detail)
+}

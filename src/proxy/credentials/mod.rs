@@ -1,0 +1,257 @@
+//! Aliases for the workload, and the secrets behind them.
+
+mod alias;
+mod claims;
+mod known;
+mod matcher;
+mod secret;
+
+use std::sync::Arc;
+
+use anyhow::ensure;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderValue;
+use percent_encoding::utf8_percent_encode;
+use secrecy::{ExposeSecret, SecretString};
+
+use claims::Slot;
+pub(crate) use claims::{Claims, basic_login};
+use known::KnownSecrets;
+pub use matcher::{LeakDetector, Scrubber, SecretMatcher};
+pub use secret::LiveSecret;
+
+use crate::config::{Config, ConfigError, CredentialSpec, ReviewBackend};
+use crate::http::Head;
+use crate::http::Outbound;
+use crate::policy::{Reason, Refusal, Target};
+use crate::proxy::hooks::Inspected;
+use crate::proxy::upstream::Route;
+
+/// The credentials of one policy.
+pub(crate) struct Vault {
+    credentials: Vec<Arc<Credential>>,
+    /// The automatic reviewer's key, and the alias that hides it.
+    reviewer_key: Option<(LiveSecret, Arc<str>)>,
+    known: Arc<KnownSecrets>,
+}
+
+struct Credential {
+    spec: CredentialSpec,
+    alias: Arc<str>,
+    secret: LiveSecret,
+}
+
+/// `Basic` logins are short. The bound keeps the scrubber's tables small.
+const MAX_LOGIN_LEN: usize = 1024;
+
+impl Vault {
+    /// Fetches every secret. Aliases carry over from `previous`, since workloads hold them.
+    pub(crate) async fn open(
+        config: &Config,
+        previous: Option<&Self>,
+    ) -> Result<Self, ConfigError> {
+        let failed = |location: &str| {
+            let location = location.to_owned();
+            move |error: anyhow::Error| ConfigError::new(location, format!("{error:#}"))
+        };
+        let known = match previous {
+            Some(previous) => previous.known.clone(),
+            None => Arc::new(KnownSecrets::new().map_err(failed("credentials"))?),
+        };
+        let mut vault = Self {
+            credentials: Vec::new(),
+            reviewer_key: None,
+            known,
+        };
+        for spec in &config.credentials {
+            let held =
+                previous.and_then(|p| p.credentials.iter().find(|c| c.spec.name == spec.name));
+            let alias = spec
+                .alias
+                .as_deref()
+                .map(Arc::from)
+                .or(held.map(|c| c.alias.clone()));
+            let location = format!("credential `{}`", spec.name);
+            let (secret, alias) = vault
+                .take_in(&spec.source, alias)
+                .await
+                .map_err(failed(&location))?;
+            vault.credentials.push(Arc::new(Credential {
+                spec: spec.clone(),
+                alias,
+                secret,
+            }));
+        }
+        if let Some(ReviewBackend::Model {
+            api_key: Some(source),
+            ..
+        }) = config.auto_review.as_ref().map(|review| &review.backend)
+        {
+            let alias = previous.and_then(|p| Some(p.reviewer_key.as_ref()?.1.clone()));
+            let key = vault.take_in(source, alias).await;
+            vault.reviewer_key = Some(key.map_err(failed("[auto_review] api_key"))?);
+        }
+        Ok(vault)
+    }
+
+    /// Each credential's variable, with its alias.
+    pub(crate) fn aliases(&self) -> Vec<(String, String)> {
+        self.credentials
+            .iter()
+            .map(|c| (c.spec.env.clone(), c.alias.to_string()))
+            .collect()
+    }
+
+    pub(crate) fn matcher(&self) -> Arc<SecretMatcher> {
+        self.known.matcher()
+    }
+
+    pub(crate) async fn reviewer_key(&self) -> anyhow::Result<Option<Arc<SecretString>>> {
+        match &self.reviewer_key {
+            Some((secret, alias)) => self.reveal(secret, alias).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Whether responses from `target` may hold a secret. A server is the same on every port.
+    pub(crate) fn guards(&self, target: &Target) -> bool {
+        let mut hosts = self
+            .credentials
+            .iter()
+            .flat_map(|credential| &credential.spec.hosts);
+        hosts.any(|pattern| pattern.scope.contains(&target.host))
+    }
+
+    /// Refuses a request with a real secret, a misplaced alias or a stranger's key in its head.
+    pub(crate) fn screen(&self, head: &Head) -> Result<Claims, Refusal> {
+        let matcher = self.matcher();
+        if matcher.is_empty() {
+            return Ok(Claims::default());
+        }
+        let intent = head.intent();
+        let host = intent.target().host.bare();
+        let line = [
+            &host,
+            intent.method().as_str(),
+            intent.path(),
+            head.query().unwrap_or(""),
+        ];
+        let in_header = |(name, value): (&http::HeaderName, &HeaderValue)| {
+            matcher.found_in_name(name.as_ref()) || matcher.found_in_name(value.as_bytes())
+        };
+        if line
+            .iter()
+            .any(|part| matcher.found_in_name(part.as_bytes()))
+            || head.headers().iter().any(in_header)
+        {
+            return Err(leak());
+        }
+        Claims::find(&self.credentials, head)
+    }
+
+    /// Puts secrets into the request that the hooks passed, and returns it with the needles
+    /// that take them out of the response.
+    pub(crate) async fn swap(
+        &self,
+        verdict: Inspected,
+        route: &Route<'_>,
+    ) -> anyhow::Result<(Outbound, Arc<SecretMatcher>)> {
+        let (head, mut claims) = verdict.into_parts();
+        ensure!(
+            claims.0.is_empty() || route.is_verified_tls_to(head.intent().target()),
+            "a secret leaves only over verified TLS"
+        );
+        let mut outbound = head.into_outbound();
+        let mut swaps = Vec::new();
+        // From the end of the query, so that one swap does not move the next.
+        claims.0.sort_by_key(|(_, slot)| match slot {
+            Slot::Query(range) => std::cmp::Reverse(range.start),
+            _ => std::cmp::Reverse(0),
+        });
+        for (credential, slot) in claims.0 {
+            let secret = self
+                .reveal(&credential.secret, &credential.alias)
+                .await
+                .map_err(|error| {
+                    tracing::error!("credential `{}`: {error:#}", credential.spec.name);
+                    anyhow::anyhow!(
+                        "the secret behind ${} cannot be fetched",
+                        credential.spec.env
+                    )
+                })?;
+            let (secret, alias) = (secret.expose_secret(), &*credential.alias);
+            swaps.push((secret.to_owned(), alias.to_owned()));
+            let (name, value) = match slot {
+                Slot::Header { name, scheme } => (name, [&scheme, secret.as_bytes()].concat()),
+                Slot::Basic {
+                    name,
+                    before,
+                    after,
+                } => {
+                    ensure!(before.len() <= MAX_LOGIN_LEN, "the user name is over 1 KiB");
+                    let login = |key: &str| {
+                        BASE64_STANDARD.encode([&before, key.as_bytes(), &after].concat())
+                    };
+                    swaps.push((login(secret), login(alias)));
+                    (name, format!("Basic {}", login(secret)).into())
+                }
+                Slot::Query(range) => {
+                    let mut query = outbound.path.query().unwrap_or_default().to_owned();
+                    query.replace_range(
+                        range,
+                        &utf8_percent_encode(secret, matcher::RESERVED).to_string(),
+                    );
+                    outbound.path = format!("{}?{query}", outbound.path.path()).try_into()?;
+                    continue;
+                }
+            };
+            let mut value = HeaderValue::try_from(value)?;
+            value.set_sensitive(true);
+            outbound.headers.insert(name, value);
+        }
+        Ok((outbound, self.known.reversing(&swaps)?))
+    }
+
+    async fn take_in(
+        &self,
+        source: &crate::config::SecretSource,
+        alias: Option<Arc<str>>,
+    ) -> anyhow::Result<(LiveSecret, Arc<str>)> {
+        let secret = LiveSecret::open(source).await?;
+        let value = secret.current().await?;
+        let alias = alias.unwrap_or_else(|| alias::like(value.expose_secret()).into());
+        ensure!(
+            !alias.contains(value.expose_secret()),
+            "the secret is the alias; start the gate where the variable holds the real one"
+        );
+        self.known.learn(&value, &alias)?;
+        Ok((secret, alias))
+    }
+
+    /// No value leaves the vault before the scrubber knows it.
+    async fn reveal(
+        &self,
+        secret: &LiveSecret,
+        alias: &Arc<str>,
+    ) -> anyhow::Result<Arc<SecretString>> {
+        let value = secret.current().await?;
+        self.known.learn(&value, alias)?;
+        Ok(value)
+    }
+}
+
+impl Credential {
+    fn serves(&self, target: &Target) -> bool {
+        self.spec
+            .hosts
+            .iter()
+            .any(|pattern| pattern.matches(target))
+    }
+}
+
+pub(crate) fn leak() -> Refusal {
+    Refusal::new(
+        Reason::SecretLeak,
+        "the request holds a real secret; only aliases may be used",
+    )
+}

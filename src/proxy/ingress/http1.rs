@@ -1,0 +1,249 @@
+//! HTTP/1.1 from a client: on the proxy port, or inside a connection to one origin.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use http::header::{CONNECTION, PROXY_AUTHORIZATION};
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http_body::Body;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::server::conn::http1::{Builder, UpgradeableConnection};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::Dispatch;
+use super::client_io::{ClientIo, linger};
+use super::session::Session;
+use crate::audit::{Ingress, Protocol};
+use crate::http::stream::{HTTP1_BUFFER, PeekableStream, Stream};
+use crate::http::{MAX_HEAD, MAX_HEADERS, Origin, connect_target};
+use crate::policy::Refusal;
+use crate::proxy::credentials::basic_login;
+use crate::proxy::pipeline::{Connection, Download, RequestContext, WebSocket};
+
+/// What the connection carries once HTTP has ended.
+enum Upgrade {
+    Connect(Dispatch),
+    WebSocket(WebSocket),
+}
+
+struct Http1Connection {
+    session: Arc<Session>,
+    upgrade_to: Mutex<Option<Box<(OnUpgrade, Upgrade)>>>,
+}
+
+/// Serves the proxy port, and returns what a CONNECT makes of the connection.
+pub(super) async fn serve_proxy(
+    client: &Arc<Connection>,
+    socket: PeekableStream,
+) -> Option<(Dispatch, PeekableStream)> {
+    converse(
+        Session::new(client, Ingress::Proxy, None),
+        Stream::Plain(socket),
+    )
+    .await
+}
+
+pub(super) async fn serve_inside(
+    client: &Arc<Connection>,
+    stream: Stream,
+    origin: Origin,
+    ingress: Ingress,
+) {
+    converse(Session::new(client, ingress, Some(origin)), stream).await;
+}
+
+async fn converse(session: Arc<Session>, stream: Stream) -> Option<(Dispatch, PeekableStream)> {
+    let http1_connection = Arc::new(Http1Connection {
+        session: session.clone(),
+        upgrade_to: Mutex::new(None),
+    });
+    let service = hyper::service::service_fn(|request| http1_connection.clone().begin(request));
+    let mut builder = Builder::new();
+    builder
+        .preserve_header_case(true)
+        .auto_date_header(false)
+        .header_read_timeout(None)
+        .max_header_size(MAX_HEAD)
+        .max_headers(MAX_HEADERS)
+        .max_buf_size(HTTP1_BUFFER);
+    let io = TokioIo::new(ClientIo::new(stream, session.clone()));
+    let mut connection = builder.serve_connection(io, service).with_upgrades();
+    let is_stalled = || session.is_mid_head.get() || session.cases() == 0;
+    let ended = session
+        .drive(
+            &mut connection,
+            UpgradeableConnection::graceful_shutdown,
+            is_stalled,
+        )
+        .await;
+    if let Some(parts) = connection.into_parts() {
+        let stream = parts.io.into_inner().stream;
+        Box::pin(conclude(&session, stream, ended)).await;
+        return None;
+    }
+
+    let (upgrade, upgrade_to) = *http1_connection.upgrade_to.lock().take()?;
+    let parts = upgrade.await.ok()?.downcast::<TokioIo<ClientIo>>().ok()?;
+    match (upgrade_to, parts.io.into_inner().stream) {
+        (Upgrade::Connect(dispatch), Stream::Plain(mut socket)) => {
+            // An HTTP/1.0 CONNECT does not make what follows it HTTP/1.0.
+            if session.speaks_http10.get() {
+                socket2::SockRef::from(socket.tcp()).set_linger(None).ok()?;
+            }
+            socket.put_back(&parts.read_buf);
+            return Some((dispatch, socket));
+        }
+        (Upgrade::WebSocket(websocket), stream) => {
+            let (reader, writer) = tokio::io::split(stream);
+            let reader = std::io::Cursor::new(parts.read_buf).chain(reader);
+            Box::pin(websocket.relay(reader, writer)).await;
+        }
+        (Upgrade::Connect(_), Stream::Tls(_)) => {}
+    }
+    None
+}
+
+/// Records what never became a request, and closes without destroying the last response.
+async fn conclude(session: &Session, mut stream: Stream, ended: Option<hyper::Result<()>>) {
+    let is_mid_head = session.is_mid_head.get() && !session.had_body.get();
+    let (status, refusal) = match &ended {
+        Some(Err(error)) if error.is_parse_too_large() => (
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            Refusal::malformed("the request's head is over 64 KiB or 400 headers"),
+        ),
+        Some(Err(error)) if error.is_parse() => (
+            StatusCode::BAD_REQUEST,
+            Refusal::malformed(error.to_string()),
+        ),
+        Some(Err(error)) if is_mid_head && error.is_incomplete_message() => (
+            StatusCode::BAD_REQUEST,
+            Refusal::malformed("the request's head was cut short"),
+        ),
+        None if is_mid_head => (
+            StatusCode::REQUEST_TIMEOUT,
+            Refusal::malformed("the request's head did not arrive in time"),
+        ),
+        Some(Ok(())) if session.had_body.get() => return linger(stream).await,
+        _ => return,
+    };
+    let (parts, body) = session.begin_request().reject(refusal).await.into_parts();
+    let text = body.collect().await.unwrap_or_default().to_bytes();
+    let mut head = format!(
+        "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n",
+        text.len()
+    )
+    .into_bytes();
+    for (name, value) in &parts.headers {
+        head.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+    }
+    let answer = [&head, &b"\r\n"[..], &text].concat();
+    let _ = tokio::time::timeout(
+        session.client.limits.head_timeout,
+        stream.write_all(&answer),
+    )
+    .await;
+    linger(stream).await;
+}
+
+impl Http1Connection {
+    /// The case opens before hyper reads on, so that a half-close finds a response owed.
+    fn begin(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Result<Response<Download>, Infallible>> {
+        let session = &self.session;
+        session.is_mid_head.set(false);
+        session.had_body.set(!request.body().is_end_stream());
+        session
+            .speaks_http10
+            .set(request.version() == Version::HTTP_10);
+        let context = match request.method() == Method::CONNECT && session.origin.is_none() {
+            true => RequestContext::open(&session.client, Ingress::Connect, Protocol::Tcp, None),
+            false => session.begin_request(),
+        };
+        async move { Ok(self.respond(context, request).await) }
+    }
+
+    async fn respond(
+        &self,
+        mut context: RequestContext,
+        request: Request<Incoming>,
+    ) -> Response<Download> {
+        let (mut parts, body) = request.into_parts();
+        let upgrade = parts.extensions.remove::<OnUpgrade>();
+        let origin = self.session.origin.as_ref();
+        let (response, upgrade_to) = if origin.is_none() && parts.method == Method::CONNECT {
+            Box::pin(self.connect(context, &parts)).await
+        } else if origin.is_none()
+            && let Err(refusal) = self.session.client.authenticate(|| password(&parts)).await
+        {
+            let _ = context.describe(&parts, None);
+            (context.reject(refusal).await, None)
+        } else {
+            let (response, websocket) = context
+                .forward(Request::from_parts(parts, body), origin)
+                .await;
+            (response, websocket.map(Upgrade::WebSocket))
+        };
+        if let Some(both) = upgrade.zip(upgrade_to) {
+            *self.upgrade_to.lock() = Some(Box::new(both));
+        }
+        self.closing_if_unwelcome(response)
+    }
+
+    async fn connect(
+        &self,
+        mut context: RequestContext,
+        parts: &Parts,
+    ) -> (Response<Download>, Option<Upgrade>) {
+        let client = &self.session.client;
+        let (target, agreement) = connect_target(parts);
+        (context.method, context.target) = (Some(Method::CONNECT), target.clone());
+        let checked = client.authenticate(|| password(parts)).await.and(agreement);
+        let opened = match checked
+            .and(target.ok_or_else(|| Refusal::malformed("CONNECT needs a host and a port")))
+        {
+            Ok(target) => super::open(client, context, target, Ingress::Connect).await,
+            Err(refusal) => Err(context.refuse_connection(refusal).await),
+        };
+        match opened {
+            Ok(dispatch) => (
+                Response::new(Download::own(bytes::Bytes::new())),
+                Some(Upgrade::Connect(dispatch)),
+            ),
+            Err(mut refused) => {
+                // What the client sent in the hope of a tunnel must not be read as a request.
+                if refused.response.status() != StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+                    self.session.had_body.set(true);
+                    refused
+                        .response
+                        .headers_mut()
+                        .insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                (refused.response, None)
+            }
+        }
+    }
+
+    fn closing_if_unwelcome(&self, mut response: Response<Download>) -> Response<Download> {
+        let is_malformed = response.status() == StatusCode::BAD_REQUEST
+            && response.headers().contains_key("x-egressgate-reason");
+        if is_malformed || self.session.client.rejection.is_some() {
+            response
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+}
+
+/// Any user name will do.
+fn password(parts: &Parts) -> Option<Vec<u8>> {
+    let login = basic_login(parts.headers.get(PROXY_AUTHORIZATION)?.as_bytes())?;
+    login.splitn(2, |&b| b == b':').nth(1).map(Vec::from)
+}

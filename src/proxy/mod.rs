@@ -1,0 +1,8 @@
+//! The proxy. `ingress` accepts connections and feeds `pipeline`, which uses the rest.
+
+pub mod credentials;
+pub mod hooks;
+pub mod ingress;
+pub mod pipeline;
+pub mod tls;
+mod upstream;

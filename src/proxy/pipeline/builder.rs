@@ -1,0 +1,93 @@
+//! Putting a gate together.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use tokio::sync::Semaphore;
+
+use super::{Approver, ConnectionRegistry, Gate, Generation};
+use crate::audit::Audit;
+use crate::config::Config;
+use crate::proxy::hooks::{Embedded, Hook};
+use crate::proxy::tls::{Authority, LeafCache};
+
+/// A gate that has not started.
+pub struct Builder {
+    config: Config,
+    audit: Audit,
+    authority: Option<Authority>,
+    approver: Option<Arc<dyn Approver>>,
+    embedded: Embedded,
+    checks_clients: bool,
+}
+
+impl Builder {
+    pub(super) fn new(config: Config, audit: Audit) -> Self {
+        Self {
+            config,
+            audit,
+            authority: None,
+            approver: None,
+            embedded: Embedded::new(),
+            checks_clients: true,
+        }
+    }
+
+    /// Signs certificates with this CA. By default the gate makes one that lives in memory.
+    pub fn authority(self, authority: Authority) -> Self {
+        Self {
+            authority: Some(authority),
+            ..self
+        }
+    }
+
+    /// Puts the policy's questions to `approver`. Without one, each is refused.
+    pub fn approver(self, approver: Arc<dyn Approver>) -> Self {
+        Self {
+            approver: Some(approver),
+            ..self
+        }
+    }
+
+    /// Supplies the hook that the policy declares with `embedded = true`.
+    pub fn hook(mut self, name: &str, hook: Arc<dyn Hook>) -> Self {
+        self.embedded.insert(name.into(), hook);
+        self
+    }
+
+    /// Ignores `allowed_clients` and `proxy_token`, for listeners that only one workload can reach.
+    pub fn for_one_workload(self) -> Self {
+        Self {
+            checks_clients: false,
+            ..self
+        }
+    }
+
+    /// Fetches the secrets and prepares the hooks.
+    pub async fn start(self) -> anyhow::Result<Arc<Gate>> {
+        let local = Arc::default();
+        let generation = Generation::new(
+            self.config,
+            None,
+            &self.embedded,
+            self.checks_clients,
+            &local,
+        )
+        .await?;
+        Ok(Arc::new(Gate {
+            generation: ArcSwap::from_pointee(generation),
+            audit: self.audit,
+            leaves: LeafCache::new(self.authority.map_or_else(Authority::generate, Ok)?)?,
+            approver: self.approver,
+            embedded: self.embedded,
+            checks_clients: self.checks_clients,
+            local,
+            registry: ConnectionRegistry::new(),
+            body_budget: Arc::new(Semaphore::new(super::body::BODY_BUDGET)),
+            reloading: Default::default(),
+            reloaded: Default::default(),
+            stop_request: Default::default(),
+            closing: Default::default(),
+        }))
+    }
+}

@@ -1,0 +1,255 @@
+//! One connection from a workload: what it is doing, and what it has been told to do.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::task::Context;
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+use subtle::ConstantTimeEq;
+use tokio::time::Instant;
+
+use super::transfer::Transfer;
+use super::{Gate, Generation};
+use crate::config::Limits;
+use crate::policy::{Admission, Reason, Refusal, Target};
+
+pub(crate) struct Connection {
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) limits: Limits,
+    /// The client's address, as the log shows it.
+    pub(super) name: String,
+    /// Why nothing on this connection is served. It is kept open just long enough to say so.
+    pub(crate) rejection: Option<Refusal>,
+    /// The destination of the CONNECT that this connection has become.
+    pub(crate) inspected: OnceLock<Target>,
+    address: SocketAddr,
+    number: u64,
+    activity: Mutex<Activity>,
+    signal: AtomicU8,
+    /// The task that serves the connection.
+    waker: AtomicWaker,
+}
+
+/// What the gate wants of a connection. A later variant overrides an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ShutdownSignal {
+    None,
+    /// Finish what is under way, and close.
+    Drain,
+    /// End now: the gate is stopping.
+    Stop,
+    /// End now: the policy no longer allows it.
+    Revoke,
+}
+
+struct Activity {
+    open_requests: usize,
+    total_requests: u64,
+    questions: usize,
+    idle_since: Instant,
+    wakes_when_idle: bool,
+    transfers: Vec<Weak<Transfer>>,
+}
+
+/// Marks a client as waiting for an approval, until dropped.
+pub(super) struct Asking<'a>(&'a Connection);
+
+impl Connection {
+    pub(crate) fn new(gate: &Arc<Gate>, address: SocketAddr) -> Arc<Self> {
+        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        let generation = gate.generation.load();
+        let limits = generation.config.limits;
+        let rejection = if !generation.admits(gate, address) {
+            Some(Refusal::new(
+                Reason::ClientNotAllowed,
+                "this client's address may not use the gate",
+            ))
+        } else if gate.registry.len() >= limits.max_connections {
+            let detail = format!(
+                "the gate is at its limit of {} connections",
+                limits.max_connections
+            );
+            Some(Refusal::new(Reason::Overloaded, detail))
+        } else {
+            None
+        };
+        let client = gate.registry.join(|number| Self {
+            gate: gate.clone(),
+            limits,
+            name: address.to_string(),
+            rejection,
+            inspected: OnceLock::new(),
+            address,
+            number,
+            activity: Mutex::new(Activity {
+                open_requests: 0,
+                total_requests: 0,
+                questions: 0,
+                idle_since: Instant::now(),
+                wakes_when_idle: false,
+                transfers: Vec::new(),
+            }),
+            signal: AtomicU8::new(ShutdownSignal::None as u8),
+            waker: AtomicWaker::new(),
+        });
+        if gate.is_closing() {
+            client.signal(ShutdownSignal::Stop);
+        }
+        client
+    }
+
+    pub(crate) fn needs_token(&self) -> bool {
+        self.gate.generation.load().proxy_token.is_some()
+    }
+
+    /// Checks the client's right to use the gate at all.
+    pub(crate) async fn authenticate(
+        &self,
+        password: impl FnOnce() -> Option<Vec<u8>>,
+    ) -> Result<(), Refusal> {
+        if let Some(refusal) = &self.rejection {
+            return Err(refusal.clone());
+        }
+        if !self.needs_token() {
+            return Ok(());
+        }
+        // Digests, so that the comparison does not show the token's length either.
+        let digest = |bytes: &[u8]| aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes);
+        match (Box::pin(self.gate.proxy_token()).await, password()) {
+            (Ok(Some(token)), Some(given))
+                if digest(token.expose_secret().as_bytes())
+                    .as_ref()
+                    .ct_eq(digest(&given).as_ref())
+                    .into() =>
+            {
+                Ok(())
+            }
+            _ => Err(Refusal::new(
+                Reason::ProxyAuthRequired,
+                "the proxy token is missing or wrong",
+            )),
+        }
+    }
+
+    pub(crate) fn signal(&self, signal: ShutdownSignal) {
+        self.signal.fetch_max(signal as u8, Ordering::SeqCst);
+        self.waker.wake();
+    }
+
+    /// The standing order. The connection's task is woken when it changes.
+    pub(crate) fn poll_signal(&self, cx: &Context<'_>) -> ShutdownSignal {
+        self.waker.register(cx.waker());
+        self.shutdown_signal()
+    }
+
+    pub(crate) fn shutdown_signal(&self) -> ShutdownSignal {
+        [
+            ShutdownSignal::None,
+            ShutdownSignal::Drain,
+            ShutdownSignal::Stop,
+            ShutdownSignal::Revoke,
+        ][usize::from(self.signal.load(Ordering::SeqCst))]
+    }
+
+    /// When the last request ended, unless one is under way.
+    pub(crate) fn idle_since(&self) -> Option<Instant> {
+        let activity = self.activity.lock();
+        (activity.open_requests == 0).then_some(activity.idle_since)
+    }
+
+    pub(crate) fn total_requests(&self) -> u64 {
+        self.activity.lock().total_requests
+    }
+
+    /// Whether a client that has closed its side is still owed a response. If so, the connection's
+    /// task is woken when that changes. A client that only waits for an approval has left.
+    pub(crate) fn is_owed_a_response(&self) -> bool {
+        let mut activity = self.activity.lock();
+        activity.wakes_when_idle = activity.open_requests > activity.questions;
+        activity.wakes_when_idle
+    }
+
+    pub(crate) fn only_awaits_approval(&self) -> bool {
+        let activity = self.activity.lock();
+        activity.questions > 0 && activity.questions == activity.open_requests
+    }
+
+    pub(super) fn begin_request(&self) {
+        let mut activity = self.activity.lock();
+        activity.open_requests += 1;
+        activity.total_requests += 1;
+    }
+
+    pub(super) fn end_request(&self) {
+        let mut activity = self.activity.lock();
+        activity.open_requests -= 1;
+        activity.idle_since = Instant::now();
+        activity
+            .transfers
+            .retain(|transfer| transfer.strong_count() > 0);
+        if activity.wakes_when_idle {
+            self.waker.wake();
+        }
+    }
+
+    pub(super) fn asking(&self) -> Asking<'_> {
+        self.activity.lock().questions += 1;
+        Asking(self)
+    }
+
+    pub(super) fn add_transfer(&self, transfer: &Arc<Transfer>) {
+        self.activity
+            .lock()
+            .transfers
+            .push(Arc::downgrade(transfer));
+    }
+
+    pub(super) fn transfers(&self) -> Vec<Arc<Transfer>> {
+        self.activity
+            .lock()
+            .transfers
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    pub(super) fn may_stay(&self, previous: &Generation, next: &Generation) -> bool {
+        let inspects = |generation: &Generation, target| {
+            matches!(generation.config.policy.admit(target), Admission::Inspect)
+        };
+        let was_removed = |target| {
+            inspects(previous, target)
+                && matches!(next.config.policy.admit(target), Admission::DenyAll(_))
+        };
+        next.admits(&self.gate, self.address)
+            && !self.inspected.get().is_some_and(was_removed)
+            && self
+                .transfers()
+                .iter()
+                .all(|transfer| transfer.recheck(next).is_ok())
+    }
+}
+
+impl Generation {
+    fn admits(&self, gate: &Gate, client: SocketAddr) -> bool {
+        let ranges = &self.config.serve.allowed_clients;
+        !gate.checks_clients
+            || ranges.is_empty()
+            || ranges.iter().any(|range| range.contains(&client.ip()))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.gate.registry.leave(self.number);
+    }
+}
+
+impl Drop for Asking<'_> {
+    fn drop(&mut self) {
+        self.0.activity.lock().questions -= 1;
+    }
+}

@@ -1,0 +1,256 @@
+//! The one path that every request takes, and the state that it runs on.
+//!
+//! ```text
+//! parse target -> policy -> approval -> hooks -> record -> resolve -> vet -> swap aliases -> send
+//! ```
+
+mod approver;
+mod body;
+mod builder;
+mod connection;
+mod context;
+mod download;
+mod registry;
+mod reply;
+mod scrubbed;
+mod stages;
+mod transfer;
+mod tunnel;
+mod upload;
+mod websocket;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use secrecy::SecretString;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+pub use approver::{Approval, Approver, Question};
+pub use builder::Builder;
+pub(crate) use connection::{Connection, ShutdownSignal};
+pub(crate) use context::RequestContext;
+pub(crate) use download::Download;
+use registry::ConnectionRegistry;
+pub use transfer::TransferInfo;
+pub(crate) use tunnel::{Tunnel, TunnelRejection};
+pub(crate) use upload::Upload;
+pub(crate) use websocket::WebSocket;
+
+use crate::audit::Audit;
+use crate::config::{Config, ConfigError};
+use crate::http::{Head, Origin, coding, hop_by_hop, is_gate_header};
+use crate::proxy::credentials::{LiveSecret, SecretMatcher, Vault};
+use crate::proxy::hooks::{Embedded, Hooks};
+use crate::proxy::tls::LeafCache;
+use crate::proxy::upstream::{Local, Upstream};
+
+/// A running gate. [`crate::proxy::ingress`] brings it connections.
+pub struct Gate {
+    generation: ArcSwap<Generation>,
+    audit: Audit,
+    leaves: LeafCache,
+    approver: Option<Arc<dyn Approver>>,
+    embedded: Embedded,
+    checks_clients: bool,
+    local: Arc<Local>,
+    registry: ConnectionRegistry,
+    /// Bytes of request bodies that may be held for hooks.
+    body_budget: Arc<Semaphore>,
+    reloading: tokio::sync::Mutex<()>,
+    reloaded: tokio::sync::Notify,
+    stop_request: CancellationToken,
+    closing: CancellationToken,
+}
+
+/// One policy, with everything that is made from it. A reload swaps it whole.
+struct Generation {
+    config: Arc<Config>,
+    vault: Vault,
+    hooks: Hooks,
+    upstream: Upstream,
+    proxy_token: Option<LiveSecret>,
+}
+
+const MAX_OWN_RESPONSE: usize = 1 << 20;
+/// For connections that were told to end to write their last records.
+const CUT_TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Gate {
+    /// A gate that will enforce `config` and write to `audit`.
+    pub fn builder(config: Config, audit: Audit) -> Builder {
+        Builder::new(config, audit)
+    }
+
+    /// The config in force.
+    pub fn config(&self) -> Arc<Config> {
+        self.generation.load().config.clone()
+    }
+
+    /// The log.
+    pub fn audit(&self) -> &Audit {
+        &self.audit
+    }
+
+    /// The certificate that workloads must trust.
+    pub fn ca_pem(&self) -> String {
+        self.leaves.authority().certificate_pem()
+    }
+
+    /// Each credential's variable, with its alias.
+    pub fn aliases(&self) -> Vec<(String, String)> {
+        self.generation.load().vault.aliases()
+    }
+
+    /// Finds every secret that the gate has held, and puts aliases in their place.
+    pub fn matcher(&self) -> Arc<SecretMatcher> {
+        self.generation.load().vault.matcher()
+    }
+
+    /// The password that clients must give, if any.
+    pub async fn proxy_token(&self) -> anyhow::Result<Option<Arc<SecretString>>> {
+        match &self.generation.load_full().proxy_token {
+            Some(token) => token.current().await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Puts one more of the gate's own ports out of every workload's reach.
+    pub fn add_listener(&self, address: SocketAddr) {
+        self.local.add_listener(address);
+    }
+
+    /// How many clients are connected.
+    pub fn connections(&self) -> usize {
+        self.registry.len()
+    }
+
+    /// The requests and tunnels that are under way.
+    pub fn transfers(&self) -> Vec<TransferInfo> {
+        let transfers = self
+            .registry
+            .clients()
+            .into_iter()
+            .flat_map(|client| client.transfers());
+        transfers.map(|transfer| transfer.info()).collect()
+    }
+
+    /// Enforces `config` from now on, and returns how many connections it no longer allows and
+    /// has closed. After an error the old config stays. The caller writes the `reload` record.
+    pub async fn reload(&self, config: Config) -> Result<usize, ConfigError> {
+        let _only_one = self.reloading.lock().await;
+        let previous = self.generation.load_full();
+        let next = Generation::new(
+            config,
+            Some(&previous),
+            &self.embedded,
+            self.checks_clients,
+            &self.local,
+        )
+        .await?;
+        let next = Arc::new(next);
+        self.generation.store(next.clone());
+        self.reloaded.notify_waiters();
+        let clients = self.registry.clients().into_iter();
+        let barred = clients.filter(|client| !client.may_stay(&previous, &next));
+        Ok(barred
+            .map(|client| client.signal(ShutdownSignal::Revoke))
+            .count())
+    }
+
+    /// Asks whoever runs the gate to stop it.
+    pub fn request_stop(&self) {
+        self.stop_request.cancel();
+    }
+
+    /// Completes once [`request_stop`](Self::request_stop) has been called.
+    pub async fn stop_requested(&self) {
+        self.stop_request.cancelled().await;
+    }
+
+    /// Whether the gate has stopped taking connections.
+    pub fn is_closing(&self) -> bool {
+        self.closing.is_cancelled()
+    }
+
+    /// Takes no more connections, gives transfers `drain_timeout` to finish, and ends the rest.
+    pub async fn drain(&self) {
+        self.shut_down(ShutdownSignal::Drain, self.config().limits.drain_timeout)
+            .await;
+        self.close().await;
+    }
+
+    /// Takes no more connections, and ends those that are open.
+    pub async fn close(&self) {
+        self.shut_down(ShutdownSignal::Stop, CUT_TIMEOUT).await;
+    }
+
+    /// Sends the gate's own request to an endpoint that the config names, by way of the configured
+    /// DNS servers, proxy and roots. The policy does not apply, and nothing is logged.
+    pub async fn call(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> anyhow::Result<http::Response<Bytes>> {
+        let (response, _lease) = self.generation.load_full().upstream.call(request).await?;
+        let (parts, body) = response.into_parts();
+        let body = Limited::new(body, MAX_OWN_RESPONSE)
+            .collect()
+            .await
+            .map_err(anyhow::Error::from_boxed)?;
+        Ok(http::Response::from_parts(parts, body.to_bytes()))
+    }
+
+    /// The key of `[auto_review]`, if it has one.
+    pub async fn reviewer_key(&self) -> anyhow::Result<Option<Arc<SecretString>>> {
+        self.generation.load_full().vault.reviewer_key().await
+    }
+
+    pub(crate) fn leaves(&self) -> &LeafCache {
+        &self.leaves
+    }
+
+    pub(crate) fn closing(&self) -> &CancellationToken {
+        &self.closing
+    }
+
+    async fn shut_down(&self, signal: ShutdownSignal, timeout: Duration) {
+        self.closing.cancel();
+        self.registry
+            .clients()
+            .iter()
+            .for_each(|client| client.signal(signal));
+        let _ = tokio::time::timeout(timeout, self.registry.emptied()).await;
+    }
+}
+
+impl Generation {
+    async fn new(
+        config: Config,
+        previous: Option<&Self>,
+        embedded: &Embedded,
+        checks_clients: bool,
+        local: &Arc<Local>,
+    ) -> Result<Self, ConfigError> {
+        let config = Arc::new(config);
+        let proxy_token = match config.serve.proxy_token.as_ref().filter(|_| checks_clients) {
+            Some(source) => {
+                let token = LiveSecret::open(source).await;
+                Some(token.map_err(|error| {
+                    ConfigError::new("[serve] proxy_token", format!("{error:#}"))
+                })?)
+            }
+            None => None,
+        };
+        Ok(Self {
+            hooks: Hooks::new(&config, embedded)?,
+            vault: Vault::open(&config, previous.map(|previous| &previous.vault)).await?,
+            upstream: Upstream::new(config.clone(), local.clone()),
+            proxy_token,
+            config,
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! The responses that the gate writes itself.
+
+use http::header::{CONTENT_TYPE, PROXY_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Response, StatusCode};
+
+use super::transfer::Transfer;
+use super::{Download, RequestContext};
+use crate::policy::{Reason, Refusal};
+use crate::proxy::upstream::{SendError, UpstreamError};
+use crate::util::text::{clipped, printable};
+
+const MAX_SUBJECT: usize = 400;
+
+impl RequestContext {
+    /// Records a refusal, and words it for the client.
+    pub(crate) async fn reject(&self, refusal: Refusal) -> Response<Download> {
+        self.refuse(&refusal).await;
+        self.refusal_response(&refusal)
+    }
+
+    fn refusal_response(&self, refusal: &Refusal) -> Response<Download> {
+        let mut response = self.text(refusal.reason.status(), |subject| refusal.words(subject));
+        let headers = response.headers_mut();
+        headers.insert(
+            "x-egressgate-reason",
+            HeaderValue::from_static(refusal.reason.as_str()),
+        );
+        if let Some(code) = refusal.reason.codex_error() {
+            headers.insert("x-proxy-error", HeaderValue::from_static(code));
+        }
+        if refusal.reason == Reason::ProxyAuthRequired {
+            headers.insert(
+                PROXY_AUTHENTICATE,
+                HeaderValue::from_static("Basic realm=\"egressgate\""),
+            );
+        }
+        response
+    }
+
+    fn fault_response(&self, fault: &UpstreamError) -> Response<Download> {
+        self.text(fault.status(), |subject| {
+            format!(
+                "egressgate could not complete {} ({}).\nThe policy allows it: this is a fault upstream.\n",
+                printable(subject),
+                printable(&fault.cause)
+            )
+        })
+    }
+
+    fn text(&self, status: StatusCode, words: impl FnOnce(&str) -> String) -> Response<Download> {
+        let matcher = self.client.gate.matcher();
+        let words = words(clipped(&matcher.redact(&self.subject()), MAX_SUBJECT));
+        let mut response = Response::new(Download::own(matcher.redact(&words).into_owned().into()));
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+        );
+        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        response
+    }
+}
+
+impl Transfer {
+    /// Records why an allowed request got no answer, and words it for the client.
+    pub(super) async fn give_up(&self, failure: SendError) -> Response<Download> {
+        self.fail(&failure).await;
+        let response = match &failure {
+            SendError::Refused(refusal) => self.context.refusal_response(refusal),
+            SendError::UpstreamError(fault) => self.context.fault_response(fault),
+        };
+        let _ = self.status.set(response.status().as_u16());
+        response
+    }
+}

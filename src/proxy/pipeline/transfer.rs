@@ -1,0 +1,169 @@
+//! An allowed request or tunnel. Dropping the last handle writes its `done` record.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::{Generation, RequestContext, ShutdownSignal};
+use crate::audit::{Done, Event, Receipt};
+use crate::policy::{Permit, Refusal, Verdict};
+use crate::proxy::upstream::{ByteCounter, SendError};
+
+pub(super) struct Transfer {
+    pub(super) context: RequestContext,
+    permit: Permit,
+    started: Instant,
+    pub(super) up: ByteCounter,
+    pub(super) down: ByteCounter,
+    pub(super) status: OnceLock<u16>,
+    pub(super) address: Mutex<Option<SocketAddr>>,
+    /// A refusal that came after the permit was recorded.
+    pub(super) refusal: OnceLock<Refusal>,
+    error: OnceLock<String>,
+    is_finished: AtomicBool,
+}
+
+/// A request or tunnel that is under way.
+#[derive(Clone, Debug, Serialize, serde::Deserialize)]
+pub struct TransferInfo {
+    /// The `id` of its records.
+    pub id: String,
+    /// The destination's name or address.
+    pub host: String,
+    /// The destination's port.
+    pub port: u16,
+    /// The request's method, or `CONNECT` for a tunnel.
+    pub method: String,
+    /// Bytes sent so far.
+    pub bytes_up: u64,
+    /// Bytes received so far.
+    pub bytes_down: u64,
+    /// Time since the decision.
+    pub duration_ms: u64,
+}
+
+impl Transfer {
+    pub(super) fn begin(context: RequestContext, permit: Permit) -> Arc<Self> {
+        let transfer = Arc::new(Self {
+            context,
+            permit,
+            started: Instant::now(),
+            up: ByteCounter::default(),
+            down: ByteCounter::default(),
+            status: OnceLock::new(),
+            address: Mutex::default(),
+            refusal: OnceLock::new(),
+            error: OnceLock::new(),
+            is_finished: AtomicBool::new(false),
+        });
+        transfer.context.client.add_transfer(&transfer);
+        transfer
+    }
+
+    /// Writes the decision, and waits until the kernel has it.
+    pub(super) async fn record(&self, judged_by: &Arc<Generation>) -> Result<Receipt<'_>, Refusal> {
+        let gate = &self.context.client.gate;
+        let ticket = self.context.record_permit(&self.permit);
+        // A reload that came while hooks ran did not see this transfer.
+        let current = gate.generation.load_full();
+        if !Arc::ptr_eq(&current, judged_by) {
+            self.recheck(&current)?;
+        }
+        gate.audit
+            .receipt(&self.permit, ticket, current.config.limits.log_timeout)
+            .await
+    }
+
+    /// Whether `generation` allows what is under way.
+    pub(super) fn recheck(&self, generation: &Generation) -> Result<(), Refusal> {
+        let policy = &generation.config.policy;
+        let verdict = match &self.context.intent {
+            Some(intent) => policy.judge(intent),
+            None => policy.judge_tunnel(self.permit.target()),
+        };
+        let permit = match &verdict {
+            Verdict::Allow(permit) => permit,
+            Verdict::Ask(_) if self.permit.is_approved() => &self.permit,
+            Verdict::Ask(undecided) => return Err(undecided.unasked()),
+            Verdict::Deny(refusal) => return Err(refusal.clone()),
+        };
+        let address = *self.address.lock();
+        address.map_or(Ok(()), |address| generation.upstream.revet(permit, address))
+    }
+
+    /// Notes why there is no answer from the origin.
+    pub(super) async fn fail(&self, failure: &SendError) {
+        match failure {
+            SendError::UpstreamError(fault) => self.cut_short(&fault.cause),
+            SendError::Refused(refusal) if self.refusal.set(refusal.clone()).is_ok() => {
+                self.context.refuse(refusal).await;
+                self.finish();
+            }
+            SendError::Refused(_) => {}
+        }
+    }
+
+    /// Refuses in mid-stream. This adds a second decision, which is the one that counts.
+    pub(super) fn refuse(&self, refusal: Refusal) {
+        if self.refusal.set(refusal.clone()).is_ok() {
+            self.context.record_refusal(&refusal);
+            self.cut_short(&refusal.to_string());
+        }
+    }
+
+    pub(super) fn cut_short(&self, cause: &str) {
+        let _ = self.error.set(
+            self.context
+                .client
+                .gate
+                .matcher()
+                .redact(cause)
+                .into_owned(),
+        );
+    }
+
+    pub(super) fn finish(&self) {
+        self.is_finished.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn info(&self) -> TransferInfo {
+        TransferInfo {
+            id: self.context.id.clone(),
+            host: self.permit.target().host.bare().into_owned(),
+            port: self.permit.target().port,
+            method: self
+                .context
+                .method
+                .as_ref()
+                .map_or("CONNECT", |method| method.as_str())
+                .into(),
+            bytes_up: self.up.read(),
+            bytes_down: self.down.read(),
+            duration_ms: self.started.elapsed().as_millis() as u64,
+        }
+    }
+}
+
+impl Drop for Transfer {
+    fn drop(&mut self) {
+        let client = &self.context.client;
+        let unfinished = (!*self.is_finished.get_mut()).then(|| match client.shutdown_signal() {
+            ShutdownSignal::None | ShutdownSignal::Drain => "the client left before the end",
+            ShutdownSignal::Stop => "the gate stopped",
+            ShutdownSignal::Revoke => "a reload no longer allows it",
+        });
+        client.gate.audit.record(Event::Done(&Done {
+            id: &self.context.id,
+            status: self.status.get().copied(),
+            address: *self.address.get_mut(),
+            bytes_up: self.up.read(),
+            bytes_down: self.down.read(),
+            duration_ms: self.started.elapsed().as_millis() as u64,
+            error: self.error.get().map(String::as_str).or(unfinished),
+        }));
+    }
+}

@@ -1,0 +1,222 @@
+//! The path of a tunnel, which is relayed unopened once its first bytes have been checked.
+
+use std::io;
+use std::sync::Arc;
+
+use http::{Method, Response};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::net::tcp::ReadHalf;
+
+use super::transfer::Transfer;
+use super::{Download, Generation, RequestContext};
+use crate::audit::Protocol;
+use crate::http::stream::{PeekableStream, reset_on_close};
+use crate::policy::{Host, Permit, Reason, Refusal, Target, Verdict};
+use crate::proxy::credentials::leak;
+use crate::proxy::tls::{Hello, HelloReader, check_server_name, looks_like_tls};
+use crate::proxy::upstream::{SendError, both_ways, relay};
+
+/// A recorded tunnel whose origin has answered.
+pub(crate) struct Tunnel {
+    transfer: Arc<Transfer>,
+    target: Target,
+    origin: PeekableStream,
+}
+
+/// A tunnel that was not opened, in both the forms that a client may need.
+pub(crate) struct TunnelRejection {
+    pub(crate) response: Response<Download>,
+    pub(crate) socks_reply: u8,
+}
+
+impl RequestContext {
+    /// Takes a tunnel down the path, as far as the connection to its origin.
+    pub(crate) async fn tunnel(mut self, target: Target) -> Result<Tunnel, Box<TunnelRejection>> {
+        (self.protocol, self.method) = (Protocol::Tunnel, Some(Method::CONNECT));
+        let mut generation = self.client.gate.generation.load_full();
+        let permit = match self.permit_tunnel(&mut generation, &target).await {
+            Ok(permit) => permit,
+            Err(refusal) => return Err(self.refuse_connection(refusal).await),
+        };
+        let transfer = Transfer::begin(self, permit);
+        let opened = async {
+            generation
+                .upstream
+                .tunnel(&transfer.record(&generation).await?)
+                .await
+        };
+        match opened.await {
+            Ok((origin, address)) => {
+                *transfer.address.lock() = Some(address);
+                let _ = transfer.status.set(200);
+                Ok(Tunnel {
+                    transfer,
+                    target,
+                    origin,
+                })
+            }
+            Err(failure) => {
+                let socks_reply = match &failure {
+                    SendError::Refused(refusal) => refusal.reason.socks_reply(),
+                    SendError::UpstreamError(fault) => fault.socks_reply(),
+                };
+                Err(Box::new(TunnelRejection {
+                    response: transfer.give_up(failure).await,
+                    socks_reply,
+                }))
+            }
+        }
+    }
+
+    pub(crate) async fn refuse_connection(&self, refusal: Refusal) -> Box<TunnelRejection> {
+        let socks_reply = refusal.reason.socks_reply();
+        Box::new(TunnelRejection {
+            response: self.reject(refusal).await,
+            socks_reply,
+        })
+    }
+
+    async fn permit_tunnel(
+        &self,
+        generation: &mut Arc<Generation>,
+        target: &Target,
+    ) -> Result<Permit, Refusal> {
+        let judge = |generation: &Generation| generation.config.policy.judge_tunnel(target);
+        match judge(generation) {
+            Verdict::Deny(refusal) => Err(refusal),
+            _ if generation
+                .vault
+                .matcher()
+                .found_in_name(target.host.bare().as_bytes()) =>
+            {
+                Err(leak())
+            }
+            Verdict::Allow(permit) => Ok(permit),
+            Verdict::Ask(undecided) => {
+                Box::pin(self.settle(generation, undecided, target, None, judge)).await
+            }
+        }
+    }
+}
+
+/// The client's and the origin's sockets. Unless both ended cleanly, both are reset.
+struct SocketPair {
+    client: TcpStream,
+    origin: TcpStream,
+    is_clean: bool,
+}
+
+/// TLS allows a larger hello, but none is.
+const MAX_HELLO: usize = 64 << 10;
+
+impl Tunnel {
+    pub(crate) async fn relay(self, client: PeekableStream) {
+        let Self {
+            transfer,
+            target,
+            origin,
+        } = self;
+        let ((client, sent_early), (origin, greeting)) = (client.into_parts(), origin.into_parts());
+        let mut sockets = SocketPair {
+            client,
+            origin,
+            is_clean: false,
+        };
+        let ((mut from_client, to_client), (from_origin, to_origin)) =
+            (sockets.client.split(), sockets.origin.split());
+        let up = async {
+            let first = Box::pin(first_bytes(
+                &mut from_client,
+                sent_early.into(),
+                &target,
+                &transfer,
+            ))
+            .await?;
+            relay(first.into(), from_client, to_origin, &transfer.up).await
+        };
+        let down = relay(greeting, from_origin, to_client, &transfer.down);
+        match both_ways((up, &transfer.up), (down, &transfer.down)).await {
+            Ok(()) => {
+                sockets.is_clean = true;
+                transfer.finish();
+            }
+            Err(error) => transfer.cut_short(&error.to_string()),
+        }
+    }
+}
+
+/// Holds the client's first bytes until it is known that they name no other host.
+async fn first_bytes(
+    client: &mut ReadHalf<'_>,
+    mut held: Vec<u8>,
+    target: &Target,
+    transfer: &Transfer,
+) -> io::Result<Vec<u8>> {
+    // On other ports the server may speak first, and the client may never.
+    if target.port != 443 && held.is_empty() {
+        client.readable().await?;
+    }
+    let checked = async {
+        let (mut reader, mut fed) = (HelloReader::default(), 0);
+        loop {
+            match looks_like_tls(&held) {
+                Some(false) if target.port == 443 => return Ok(Err(not_tls())),
+                Some(false) => return Ok(Ok(())),
+                Some(true) => match reader.feed(&held[std::mem::replace(&mut fed, held.len())..]) {
+                    Hello::Complete(name) => return Ok(check_hello(name.as_deref(), &target.host)),
+                    Hello::Incomplete if held.len() <= MAX_HELLO => {}
+                    Hello::Incomplete | Hello::Invalid => return Ok(Err(not_tls())),
+                },
+                None => {}
+            }
+            client.readable().await?;
+            held.reserve(2 << 10);
+            if client.read_buf(&mut held).await? == 0 {
+                return io::Result::Ok(if held.is_empty() {
+                    Ok(())
+                } else {
+                    Err(not_tls())
+                });
+            }
+        }
+    };
+    match tokio::time::timeout(transfer.context.client.limits.head_timeout, checked).await {
+        Ok(Ok(Ok(()))) => Ok(held),
+        Ok(Ok(Err(refusal))) => {
+            transfer.fail(&refusal.clone().into()).await;
+            Err(io::Error::other(refusal))
+        }
+        Ok(Err(error)) => Err(error),
+        Err(_) => Err(io::Error::other(
+            "the client's TLS handshake did not arrive in time",
+        )),
+    }
+}
+
+fn check_hello(name: Option<&str>, host: &Host) -> Result<(), Refusal> {
+    match (name, host) {
+        (Some(name), host) => check_server_name(name, host),
+        (None, Host::Ip(_)) => Ok(()),
+        (None, Host::Name(_)) => Err(Refusal::new(
+            Reason::SniMismatch,
+            "the TLS handshake names no host",
+        )),
+    }
+}
+
+fn not_tls() -> Refusal {
+    Refusal::new(
+        Reason::UnknownProtocol,
+        "this tunnel must start with a whole TLS ClientHello",
+    )
+}
+
+impl Drop for SocketPair {
+    fn drop(&mut self) {
+        if !self.is_clean {
+            reset_on_close(&self.client);
+            reset_on_close(&self.origin);
+        }
+    }
+}

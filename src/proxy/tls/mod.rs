@@ -1,0 +1,12 @@
+//! The gate's certificate authority, and the certificates that it shows to workloads.
+
+mod authority;
+mod hello;
+mod leaves;
+mod trusting_clients;
+
+pub use authority::Authority;
+pub(crate) use hello::check_server_name;
+pub use hello::{Hello, HelloReader, looks_like_tls};
+pub(crate) use leaves::LeafCache;
+pub(crate) use trusting_clients::ClientKind;

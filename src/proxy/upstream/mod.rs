@@ -1,0 +1,115 @@
+//! The way to origins. This is the only code that resolves a name or opens an outbound socket.
+
+mod connection;
+mod dial;
+mod failure;
+mod local;
+mod pool;
+mod proxy;
+mod resolver;
+mod route;
+#[cfg(target_os = "linux")]
+mod splice;
+mod tls;
+mod tunnel;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+
+use crate::http::{Outbound, Transport};
+pub(crate) use connection::http2_limits;
+use dial::DialAuthority;
+pub(crate) use failure::{SendError, UpstreamError};
+pub(crate) use local::Local;
+pub(crate) use pool::Lease;
+use pool::Pool;
+use resolver::Resolver;
+pub(crate) use route::Route;
+use tls::TlsConnector;
+pub(crate) use tunnel::{ByteCounter, both_ways, relay};
+
+use crate::audit::Receipt;
+use crate::config::Config;
+use crate::http::stream::PeekableStream;
+use crate::policy::Target;
+use crate::proxy::pipeline::Upload;
+
+/// The resolver, the dialler and the pool of one policy. A reload makes a new one, so that no
+/// connection outlives the address policy that vetted it.
+pub(crate) struct Upstream {
+    config: Arc<Config>,
+    local: Arc<Local>,
+    resolver: Resolver,
+    tls: TlsConnector,
+    pool: Arc<Pool>,
+}
+
+impl Upstream {
+    pub(crate) fn new(config: Arc<Config>, local: Arc<Local>) -> Self {
+        Self {
+            resolver: Resolver::new(config.upstream.dns_servers.clone()),
+            tls: TlsConnector::new(config.upstream.extra_roots.clone()),
+            pool: Pool::new(),
+            config,
+            local,
+        }
+    }
+
+    /// A connection on which to send one recorded request.
+    pub(crate) async fn route<'a>(
+        &'a self,
+        receipt: &Receipt<'a>,
+        transport: Transport,
+    ) -> Result<Route<'a>, SendError> {
+        Route::open(self, DialAuthority::Recorded(receipt.permit()), transport).await
+    }
+
+    /// A stream to the host of a recorded tunnel, and the address that was dialled.
+    pub(crate) async fn tunnel(
+        &self,
+        receipt: &Receipt<'_>,
+    ) -> Result<(PeekableStream, SocketAddr), SendError> {
+        self.stream(DialAuthority::Recorded(receipt.permit()), self.deadline())
+            .await
+    }
+
+    /// Sends the gate's own request to an endpoint that the config names.
+    pub(crate) async fn call(
+        &self,
+        request: Request<bytes::Bytes>,
+    ) -> anyhow::Result<(Response<Incoming>, Lease)> {
+        let (mut parts, body) = request.into_parts();
+        let (transport, port) = match parts.uri.scheme_str() {
+            Some("https") => (Transport::Tls, 443),
+            _ => (Transport::Plain, 80),
+        };
+        let authority = parts
+            .uri
+            .authority()
+            .map_or("", |authority| authority.as_str());
+        let target = Target::parse(authority, Some(port))?;
+        parts
+            .headers
+            .insert(http::header::HOST, authority.try_into()?);
+        let outbound = Outbound {
+            method: parts.method,
+            path: parts
+                .uri
+                .path_and_query()
+                .map_or("/", |path| path.as_str())
+                .try_into()?,
+            headers: parts.headers,
+            extensions: parts.extensions,
+            is_idempotent: false,
+        };
+        let route = Route::open(self, DialAuthority::Configured(&target), transport).await?;
+        Ok(route.send(outbound, Upload::own(body)).await?)
+    }
+
+    fn deadline(&self) -> tokio::time::Instant {
+        tokio::time::Instant::now() + self.config.limits.connect_timeout
+    }
+}

@@ -1,0 +1,258 @@
+//! The questions that are open, and the refusals that may yet be retried.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustix::termios::{LocalModes, tcgetattr};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::{Authority, Pending, Refused, Subject};
+use crate::audit::Event;
+use crate::config::Reviewer;
+use crate::policy::{AskReason, Reason, Refusal};
+use crate::proxy::pipeline::{Approval, Gate, Question};
+use crate::util::text::clipped;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    /// Oldest first, and no more than `max_pending_approvals`.
+    open: Vec<Entry>,
+    refusals: VecDeque<(Subject, Refused)>,
+}
+
+/// One question, as its first request put it.
+pub(super) struct Asked {
+    pub(super) subject: Subject,
+    pub(super) authority: Authority,
+    pub(super) view: Pending,
+    pub(super) deadline: Instant,
+    /// The refusal that the supervisor has approved, if this is its retry.
+    pub(super) retry_of: Option<Refused>,
+    pub(super) gate: Arc<Gate>,
+    exact: Subject,
+    answer: watch::Sender<Option<Answer>>,
+}
+
+struct Entry {
+    asked: Arc<Asked>,
+    requests: usize,
+    is_under_review: bool,
+}
+
+type Answer = Result<Approval, Refusal>;
+
+const MAX_REFUSALS: usize = 50;
+const MAX_SHOWN_METHOD: usize = 32;
+const MAX_SHOWN_TEXT: usize = 2048;
+
+impl Queue {
+    pub(super) fn len(&self) -> usize {
+        self.open.len()
+    }
+
+    pub(super) fn open(&mut self, asked: Asked) -> Arc<Asked> {
+        asked.record("asked", json!({}));
+        let asked = Arc::new(asked);
+        self.open.push(Entry {
+            asked: asked.clone(),
+            requests: 1,
+            is_under_review: false,
+        });
+        asked
+    }
+
+    pub(super) fn join(&mut self, subject: &Subject, authority: &Authority) -> Option<Arc<Asked>> {
+        let entry = self.open.iter_mut().find(|Entry { asked, .. }| {
+            asked.subject == *subject && asked.authority == *authority && asked.retry_of.is_none()
+        })?;
+        entry.requests += 1;
+        Some(entry.asked.clone())
+    }
+
+    /// The last request to leave withdraws the question. A review that has begun goes on, or a
+    /// workload could have any number of them without one ever counting towards the breaker.
+    pub(super) fn leave(&mut self, asked: &Arc<Asked>) {
+        let Some(entry) = self.entry(asked) else {
+            return;
+        };
+        entry.requests -= 1;
+        if entry.requests == 0 && !entry.is_under_review {
+            let refusal = asked.refusal(Reason::Withdrawn, "the question was withdrawn");
+            self.close(asked, "withdrawn", json!({}), Err(refusal));
+        }
+    }
+
+    /// Returns whether the question is still open.
+    pub(super) fn begin_review(&mut self, asked: &Arc<Asked>) -> bool {
+        let entry = self.entry(asked);
+        entry.map(|entry| entry.is_under_review = true).is_some()
+    }
+
+    /// Records the answer and gives it to the requests that wait, whose number it returns.
+    /// Only a question's first answer counts.
+    pub(super) fn close(
+        &mut self,
+        asked: &Arc<Asked>,
+        outcome: &str,
+        mut details: Value,
+        answer: Answer,
+    ) -> Option<usize> {
+        let requests = self.entry(asked)?.requests;
+        self.open.retain(|entry| !Arc::ptr_eq(&entry.asked, asked));
+        details["requests"] = requests.into();
+        asked.record(outcome, details);
+        asked.answer.send_replace(Some(answer));
+        Some(requests)
+    }
+
+    pub(super) fn find(&self, id: &str) -> Option<Arc<Asked>> {
+        let entry = self.open.iter().find(|entry| entry.asked.view.id == id)?;
+        Some(entry.asked.clone())
+    }
+
+    pub(super) fn pending(&self, reviewer: Reviewer) -> Vec<Pending> {
+        let entries = (self.open.iter()).filter(|entry| entry.asked.authority.by == reviewer);
+        let view = |entry: &Entry| Pending {
+            requests: entry.requests,
+            expires_in_ms: (entry.asked.deadline - Instant::now()).as_millis() as u64,
+            ..entry.asked.view.clone()
+        };
+        entries.map(view).collect()
+    }
+
+    pub(super) fn refusals(&self) -> Vec<Refused> {
+        let refusals = self.refusals.iter();
+        refusals.map(|(_, refused)| refused.clone()).collect()
+    }
+
+    pub(super) fn note_refusal(&mut self, asked: &Asked, reason: String) {
+        if self.refusals.len() == MAX_REFUSALS {
+            self.refusals.pop_front();
+        }
+        let refused = Refused {
+            question: asked.view.clone(),
+            reason,
+            has_retry: false,
+        };
+        self.refusals.push_back((asked.exact.clone(), refused));
+    }
+
+    pub(super) fn refusal(&mut self, id: &str) -> Option<&mut Refused> {
+        let mut refusals = self.refusals.iter_mut().map(|(_, refused)| refused);
+        refusals.find(|refused| refused.question.id == id)
+    }
+
+    pub(super) fn has_retry(&self, exact: &Subject) -> bool {
+        self.retry_position(exact).is_some()
+    }
+
+    pub(super) fn take_retry(&mut self, exact: &Subject) -> Option<Refused> {
+        let (_, refused) = self.refusals.remove(self.retry_position(exact)?)?;
+        Some(refused)
+    }
+
+    fn retry_position(&self, exact: &Subject) -> Option<usize> {
+        let mut refusals = self.refusals.iter();
+        refusals.position(|(subject, refused)| refused.has_retry && subject == exact)
+    }
+
+    fn entry(&mut self, asked: &Arc<Asked>) -> Option<&mut Entry> {
+        (self.open.iter_mut()).find(|entry| Arc::ptr_eq(&entry.asked, asked))
+    }
+}
+
+impl Asked {
+    pub(super) fn new(
+        question: &Question<'_>,
+        subject: Subject,
+        exact: Subject,
+        authority: Authority,
+        retry_of: Option<Refused>,
+    ) -> Self {
+        let head = question.request.map(|request| request.head);
+        let shown = |text: &str| clipped(text, MAX_SHOWN_TEXT).to_owned();
+        let credentials = question.request.iter().flat_map(|r| r.credentials);
+        let view = Pending {
+            id: question.id.into(),
+            host: question.target.host.bare().into(),
+            port: question.target.port,
+            kind: subject.kind,
+            rule: match question.ask_reason {
+                AskReason::Rule(rule) => Some(rule.to_string()),
+                _ => None,
+            },
+            // With its overrides, so that a DELETE cannot be shown as a GET.
+            method: clipped(&exact.methods.join("/"), MAX_SHOWN_METHOD).into(),
+            path: exact.path.as_deref().map(shown),
+            query: head.and_then(|head| head.query()).map(shown),
+            client: question.client.into(),
+            credentials: credentials.map(|&name| name.into()).collect(),
+            requests: 0,
+            expires_in_ms: 0,
+        };
+        Self {
+            subject,
+            authority,
+            view,
+            deadline: Instant::now() + question.config.limits.approval_timeout,
+            retry_of,
+            gate: question.gate.clone(),
+            exact,
+            answer: watch::Sender::new(None),
+        }
+    }
+
+    pub(super) async fn answer(&self) -> Answer {
+        let mut changes = self.answer.subscribe();
+        loop {
+            if let Some(answer) = changes.borrow_and_update().clone() {
+                return answer;
+            }
+            // The sender is in `self`, so this cannot fail.
+            let _ = changes.changed().await;
+        }
+    }
+
+    pub(super) fn approval(&self) -> Approval {
+        Approval {
+            label: label(&self.view.id, self.authority.by),
+        }
+    }
+
+    pub(super) fn refusal(&self, reason: Reason, detail: impl Into<String>) -> Refusal {
+        Refusal::new(reason, detail).by(&self.approval().label)
+    }
+
+    /// Tells whoever reads standard error, unless a full-screen program has that terminal.
+    pub(super) fn announce(&self) {
+        let terminal = tcgetattr(std::io::stderr());
+        if !terminal.is_ok_and(|terminal| !terminal.local_modes.contains(LocalModes::ICANON)) {
+            let Self { view, .. } = self;
+            tracing::info!("{view} is waiting for approval {}", view.id);
+        }
+    }
+
+    fn record(&self, outcome: &str, details: Value) {
+        record(&self.gate, &self.view, self.authority.by, outcome, details);
+    }
+}
+
+/// How the `rule` field of a decision names an answer.
+pub(super) fn label(id: &str, by: Reviewer) -> Arc<str> {
+    format!("approval {id} ({})", by.as_str()).into()
+}
+
+/// Writes an `approval` record. `details` is an object, whose fields win.
+pub(super) fn record(gate: &Gate, view: &Pending, by: Reviewer, outcome: &str, details: Value) {
+    let mut record = json!({
+        "id": view.id, "outcome": outcome, "by": by, "kind": view.kind, "rule": view.rule,
+        "host": view.host, "port": view.port, "method": view.method, "path": view.path,
+    });
+    for (key, value) in details.as_object().into_iter().flatten() {
+        record[key] = value.clone();
+    }
+    super::review::redact(&mut record, &gate.matcher());
+    gate.audit().record(Event::Approval(&record));
+}

@@ -1,0 +1,196 @@
+//! Automatic review, by a model or a program.
+
+mod input;
+mod model;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+
+use input::Dossier;
+pub(super) use input::redact;
+use model::Model;
+
+use super::{ApprovalBroker, Asked, Span, breaker};
+use crate::audit::Event;
+use crate::config::{Config, ReviewBackend, Reviewer};
+use crate::policy::Reason;
+use crate::proxy::hooks::{Answer, HookProcess};
+use crate::proxy::pipeline::Question;
+use crate::util::program::{PinnedProgram, Program};
+use crate::util::text::{clipped, printable};
+
+/// What the reviews of one session share.
+pub(super) struct Reviews {
+    history: History,
+    slots: Semaphore,
+    program: Mutex<Option<(Arc<PinnedProgram>, Arc<HookProcess>)>>,
+}
+
+type History = Box<dyn Fn() -> Vec<Value> + Send + Sync>;
+
+enum Finding {
+    Allow(String),
+    Deny(String),
+    Error(anyhow::Error),
+    Timeout,
+}
+
+/// A burst of requests must not outrun the breaker.
+const MAX_CONCURRENT: usize = 4;
+const MAX_REASON: usize = 500;
+
+impl Reviews {
+    pub(super) fn new(history: History) -> Self {
+        Self {
+            history,
+            slots: Semaphore::new(MAX_CONCURRENT),
+            program: Mutex::default(),
+        }
+    }
+
+    pub(super) fn input(
+        &self,
+        question: &Question<'_>,
+        asked: &Asked,
+        task: Option<&str>,
+    ) -> Dossier {
+        Dossier::new(question, asked, &(self.history)(), task)
+    }
+
+    async fn consult(&self, asked: &Asked, input: &Dossier, config: &Config) -> Finding {
+        let Some(settings) = &config.auto_review else {
+            return Finding::Error(anyhow::anyhow!("[auto_review] is not set"));
+        };
+        let deadline = Instant::now() + settings.timeout;
+        let policy = input::policy(settings.policy.as_deref());
+        let policy = asked.gate.matcher().redact(&policy).into_owned();
+        let answer = async {
+            match &settings.backend {
+                ReviewBackend::Model { url, model, .. } => {
+                    let model = Model {
+                        gate: &asked.gate,
+                        url,
+                        name: model,
+                        deadline,
+                    };
+                    model.ask(&policy, &input.message()).await
+                }
+                ReviewBackend::Command(program) => {
+                    // The deadline here comes first, so that a time-out is told from a failure.
+                    let oracle = self.oracle(program, settings.timeout * 2)?;
+                    let answer = oracle.ask(&asked.view.id, &input.line(&policy)).await;
+                    answer.map_err(anyhow::Error::msg)
+                }
+            }
+        };
+        match timeout_at(deadline, answer).await {
+            Ok(Ok(Answer::Allow(reason))) => Finding::Allow(reason),
+            Ok(Ok(Answer::Deny(reason))) => Finding::Deny(reason),
+            Ok(Err(error)) => Finding::Error(error),
+            Err(_) => Finding::Timeout,
+        }
+    }
+
+    fn oracle(
+        &self,
+        pinned: &Arc<PinnedProgram>,
+        timeout: std::time::Duration,
+    ) -> anyhow::Result<Arc<HookProcess>> {
+        let mut slot = self.program.lock();
+        if let Some((_, oracle)) = slot.as_ref().filter(|(p, _)| Arc::ptr_eq(p, pinned)) {
+            return Ok(oracle.clone());
+        }
+        let program =
+            Program::install(pinned).context("it cannot be copied to the state folder")?;
+        let oracle = Arc::new(HookProcess::new(program, false, timeout));
+        *slot = Some((pinned.clone(), oracle.clone()));
+        Ok(oracle)
+    }
+}
+
+impl ApprovalBroker {
+    pub(super) async fn review(self, asked: Arc<Asked>, input: Dossier, config: Arc<Config>) {
+        let slot = tokio::select! {
+            slot = self.reviews.slots.acquire() => slot,
+            _ = asked.answer() => return,
+            () = tokio::time::sleep_until(asked.deadline) => return self.expire(&asked),
+        };
+        if !self.admit(&asked) {
+            return;
+        }
+        let started = Instant::now();
+        let finding = self.reviews.consult(&asked, &input, &config).await;
+        self.conclude(&asked, finding, started.elapsed().as_millis() as u64);
+        drop(slot);
+        let session = self.session.clone();
+        tokio::task::spawn_blocking(move || session.save_or_warn());
+    }
+
+    /// The circuit may have opened while the question waited for its turn.
+    fn admit(&self, asked: &Arc<Asked>) -> bool {
+        let mut queue = self.queue.lock();
+        if asked.retry_of.is_none() && self.session.is_circuit_open() {
+            let details = json!({ "reason": Reason::CircuitOpen.as_str() });
+            queue.close(asked, "denied", details, Err(breaker::refusal()));
+        }
+        queue.begin_review(asked)
+    }
+
+    fn conclude(&self, asked: &Arc<Asked>, finding: Finding, latency_ms: u64) {
+        let matcher = asked.gate.matcher();
+        let tidy = |text: &str| clipped(&matcher.redact(text), MAX_REASON).to_owned();
+        let id = &asked.view.id;
+        let refuse = |reason, detail: &str| {
+            Err(asked.refusal(reason, format!("automatic review {id} {detail}")))
+        };
+        // Why a reviewer failed is for the user. The workload learns only that it did.
+        let (outcome, reason, answer) = match finding {
+            Finding::Allow(reason) => ("approved", tidy(&reason), Ok(asked.approval())),
+            Finding::Deny(reason) => {
+                let detail = format!("said no: {}", tidy(&reason));
+                (
+                    "denied",
+                    tidy(&reason),
+                    refuse(Reason::ApprovalDenied, &detail),
+                )
+            }
+            Finding::Error(error) => {
+                let cause = tidy(&format!("{error:#}"));
+                tracing::warn!("automatic review {id} failed: {}", printable(&cause));
+                ("error", cause, refuse(Reason::ApprovalDenied, "failed"))
+            }
+            Finding::Timeout => {
+                let refusal = refuse(Reason::ApprovalTimeout, "took too long");
+                ("timeout", "no answer came in time".into(), refusal)
+            }
+        };
+        let is_refusal = answer.is_err();
+        let lasts = asked.retry_of.is_none() && self.session.has_room_for(&asked.subject);
+        let mut details = json!({ "reason": reason, "latency_ms": latency_ms });
+        if !is_refusal {
+            details["for"] = json!(if lasts { Span::Session } else { Span::Once });
+        }
+
+        let mut queue = self.queue.lock();
+        // The supervisor may have said no in the meantime.
+        if queue.close(asked, outcome, details, answer).is_none() {
+            return;
+        }
+        if is_refusal {
+            queue.note_refusal(asked, reason);
+        } else if lasts {
+            self.session.grant(asked, Span::Session);
+        }
+        if self.session.count_review(is_refusal) {
+            let record = json!({ "outcome": "circuit_open", "by": Reviewer::AutoReview });
+            asked.gate.audit().record(Event::Approval(&record));
+            drop(queue);
+            tracing::warn!("automatic review has stopped after too many refusals, until a reset");
+        }
+    }
+}

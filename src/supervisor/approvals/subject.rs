@@ -1,0 +1,115 @@
+//! What a question is about, which is also what a yes to it covers.
+
+use std::fmt;
+
+use aws_lc_rs::digest;
+use serde::{Deserialize, Serialize};
+
+use super::Kind;
+use crate::config::{Config, Reviewer};
+use crate::http::Head;
+use crate::policy::{AskReason, Override};
+use crate::proxy::pipeline::Question;
+
+/// Requests with equal subjects ask the same question.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Subject {
+    pub(super) kind: Kind,
+    /// `host:port`, in its one spelling.
+    pub(super) target: String,
+    /// The method and any override of it. Empty stands for all.
+    pub(super) methods: Vec<String>,
+    /// Byte for byte. `None` stands for all.
+    pub(super) path: Option<String>,
+    /// A digest of whatever makes the request more than its method and path say.
+    pub(super) oddity: Option<String>,
+}
+
+/// Who answers, and on what terms. An approval counts only while both stay as they were.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Authority {
+    pub(super) by: Reviewer,
+    /// A digest of the text that was added to the automatic reviewer's policy.
+    terms: Option<String>,
+}
+
+impl Subject {
+    /// A person is asked about an unlisted host as a whole, and a model about one method of it.
+    pub(super) fn of(question: &Question<'_>, reviewer: Reviewer) -> Self {
+        let is_about_host = *question.ask_reason == AskReason::UnlistedHost;
+        let with_method = !is_about_host || reviewer == Reviewer::AutoReview;
+        Self::new(question, with_method, !is_about_host)
+    }
+
+    /// This very method and path, whatever the question.
+    pub(super) fn exactly(question: &Question<'_>) -> Self {
+        Self::new(question, true, true)
+    }
+
+    /// The bytes that the workload chose.
+    pub(super) fn size(&self) -> usize {
+        self.methods.iter().chain(&self.path).map(String::len).sum()
+    }
+
+    fn new(question: &Question<'_>, with_method: bool, with_path: bool) -> Self {
+        let head = question.request.map(|request| request.head);
+        let methods = match head {
+            _ if !with_method => Vec::new(),
+            Some(head) => head.intent().methods().map(Into::into).collect(),
+            None => vec!["CONNECT".into()],
+        };
+        Self {
+            kind: match question.ask_reason {
+                AskReason::UnlistedHost => Kind::UnlistedHost,
+                AskReason::UnlistedRequest => Kind::UnlistedRequest,
+                AskReason::Rule(_) => Kind::AskRule,
+            },
+            target: question.target.to_string(),
+            methods,
+            path: (head.filter(|_| with_path)).map(|head| head.intent().path().into()),
+            oddity: (head.filter(|_| with_method)).and_then(|head| oddity(head, with_path)),
+        }
+    }
+}
+
+impl Authority {
+    pub(super) fn of(config: &Config) -> Self {
+        let review = config.auto_review.as_ref();
+        let review = review.filter(|_| config.reviewer == Reviewer::AutoReview);
+        Self {
+            by: config.reviewer,
+            terms: review.and_then(|review| Some(fingerprint(review.policy.as_ref()?.as_bytes()))),
+        }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.methods.is_empty() {
+            write!(f, "{} ", self.methods.join("/"))?;
+        }
+        let path = self.path.as_deref().unwrap_or_default();
+        write!(f, "{}{path}", self.target)
+    }
+}
+
+/// A yes to a plain GET is no yes to a WebSocket, nor to a header that names another path.
+fn oddity(head: &Head, with_path: bool) -> Option<String> {
+    let intent = head.intent();
+    let mut marks = Vec::new();
+    if intent.method().is_safe() && head.sends_data() {
+        marks.extend(b"sends data\n");
+    }
+    for (name, value) in head.headers() {
+        if with_path && Override::by(name) == Some(Override::Path) {
+            marks.extend([name.as_ref(), b": ".as_slice(), value.as_bytes(), b"\n"].concat());
+        }
+    }
+    (!marks.is_empty()).then(|| fingerprint(&marks))
+}
+
+fn fingerprint(bytes: &[u8]) -> String {
+    hex::encode(digest::digest(&digest::SHA256, bytes))
+}

@@ -1,0 +1,131 @@
+//! Prometheus metrics. No label holds anything that a workload chooses.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use super::Control;
+use crate::audit::{Event, Observer, Record};
+use crate::config::Reviewer;
+
+/// Counts the log's records.
+#[derive(Default)]
+pub(crate) struct Metrics {
+    allowed: Counter,
+    approved: Counter,
+    denied: Counter,
+    refusals: Family<[(&'static str, &'static str); 1], Counter>,
+    approvals: Family<[(&'static str, String); 2], Counter>,
+    reloads: Family<[(&'static str, String); 1], Counter>,
+    failures: Counter,
+    bytes_up: Counter,
+    bytes_down: Counter,
+}
+
+pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+impl Metrics {
+    /// Decisions to allow, and refusals.
+    pub(super) fn totals(&self) -> (u64, u64) {
+        (self.allowed.get(), self.denied.get())
+    }
+
+    fn register(&self, registry: &mut Registry) {
+        for (name, help, counter) in [
+            ("allowed", "Decisions to allow", &self.allowed),
+            ("approved", "Those that took an approval", &self.approved),
+            ("denied", "Decisions to refuse", &self.denied),
+            (
+                "failed_transfers",
+                "Transfers that failed or were cut short",
+                &self.failures,
+            ),
+            (
+                "sent_bytes",
+                "Bytes sent out by transfers that have ended",
+                &self.bytes_up,
+            ),
+            (
+                "received_bytes",
+                "Bytes that those received",
+                &self.bytes_down,
+            ),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
+        registry.register("refusals", "Refusals by reason", self.refusals.clone());
+        registry.register("approvals", "Questions and answers", self.approvals.clone());
+        registry.register("reloads", "Reloads", self.reloads.clone());
+    }
+}
+
+impl Observer for Metrics {
+    fn observe(&self, record: &Record<'_>) {
+        let label = |record: &serde_json::Value, name: &'static str| {
+            (name, record[name].as_str().unwrap_or_default().to_owned())
+        };
+        match record.event {
+            Event::Decision(decision) if decision.decision == "allow" => {
+                self.allowed.inc();
+                self.approved.inc_by((decision.reason == "approved").into());
+            }
+            Event::Decision(decision) => {
+                self.denied.inc();
+                self.refusals
+                    .get_or_create(&[("reason", decision.reason)])
+                    .inc();
+            }
+            Event::Done(done) => {
+                self.bytes_up.inc_by(done.bytes_up);
+                self.bytes_down.inc_by(done.bytes_down);
+                self.failures.inc_by(done.error.is_some().into());
+            }
+            Event::Approval(record) => {
+                let labels = [label(record, "outcome"), label(record, "by")];
+                self.approvals.get_or_create(&labels).inc();
+            }
+            Event::Reload(record) => {
+                self.reloads
+                    .get_or_create(&[label(record, "outcome")])
+                    .inc();
+            }
+            Event::Start(_) | Event::Stop(_) => {}
+        }
+    }
+}
+
+impl Control {
+    pub(super) fn metrics_text(&self) -> String {
+        let mut registry = Registry::with_prefix("egressgate");
+        self.metrics.register(&mut registry);
+        let pending =
+            [Reviewer::User, Reviewer::AutoReview].map(|by| self.broker.pending(by).len());
+        let is_open = self.broker.session().is_circuit_open();
+        let is_failing = self.gate.audit().is_failing();
+        for (name, help, value) in [
+            ("connections", "Clients connected", self.gate.connections()),
+            (
+                "pending_approvals",
+                "Questions waiting",
+                pending.iter().sum(),
+            ),
+            (
+                "circuit_open",
+                "1 if automatic review has stopped",
+                is_open.into(),
+            ),
+            (
+                "log_failing",
+                "1 if the log cannot be written",
+                is_failing.into(),
+            ),
+        ] {
+            registry.register(name, help, ConstGauge::new(value as i64));
+        }
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        text
+    }
+}

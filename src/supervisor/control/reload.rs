@@ -1,0 +1,195 @@
+//! Loading the policy files again, into a gate that is running.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+use serde_json::json;
+use tokio::task::spawn_blocking;
+
+use super::{Change, Control, Reach, Reloaded, changes, reach};
+use crate::audit::Event;
+use crate::config::{Config, ConfigError, Sources, applies_live};
+use crate::proxy::pipeline::Gate;
+use crate::supervisor::approvals::PolicyFile;
+use crate::util::paths;
+use crate::workload::sidecar::{Offer, Publisher};
+
+/// Where a gate's policy came from, and what it must stay true to.
+pub(crate) struct Reloader {
+    sources: Sources,
+    role: Role,
+    first: Arc<Config>,
+    first_aliases: Vec<(String, String)>,
+    turn: tokio::sync::Mutex<()>,
+}
+
+/// What is particular to `serve` and to `run`.
+pub(crate) enum Role {
+    Serve {
+        listen: SocketAddr,
+        /// `None` once the gate has stopped.
+        publisher: Mutex<Option<Publisher>>,
+    },
+    Run(Reach),
+}
+
+/// What asked for a reload.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Trigger {
+    /// The supervisor, through the control socket.
+    Request,
+    /// SIGHUP. Log rotation sends it too, so it is nobody's consent to a changed program.
+    Signal,
+}
+
+/// The gate must never be an open proxy by accident.
+pub(crate) fn check_exposure(listen: SocketAddr, config: &Config) -> Result<(), ConfigError> {
+    let checks_clients =
+        !config.serve.allowed_clients.is_empty() || config.serve.proxy_token.is_some();
+    if listen.ip().to_canonical().is_loopback() || checks_clients {
+        return Ok(());
+    }
+    let cause =
+        "a listener that is not on loopback needs `allowed_clients` or `proxy_token` under [serve]";
+    Err(ConfigError::new(format!("--listen {listen}"), cause))
+}
+
+impl Reloader {
+    pub(crate) fn new(sources: Sources, role: Role, gate: &Gate) -> Self {
+        Self {
+            sources,
+            role,
+            first: gate.config(),
+            first_aliases: gate.aliases(),
+            turn: Default::default(),
+        }
+    }
+
+    pub(super) fn listen(&self) -> Option<SocketAddr> {
+        match self.role {
+            Role::Serve { listen, .. } => Some(listen),
+            Role::Run(_) => None,
+        }
+    }
+
+    /// The user's policy file, or the one that `--config` put in its place.
+    pub(super) fn policy_file(&self) -> anyhow::Result<PolicyFile> {
+        let path =
+            (self.sources.config.as_ref()).map_or_else(paths::user_policy, std::path::absolute)?;
+        let mut in_place = false;
+        if let Role::Run(reach) = &self.role {
+            reach.require_safe(&path)?;
+            in_place = !reach::is_in_safe_folder(&path);
+        }
+        Ok(PolicyFile { path, in_place })
+    }
+
+    /// Takes back what [`Control::publish`] put out.
+    pub(crate) fn withdraw(&self) {
+        if let Role::Serve { publisher, .. } = &self.role {
+            publisher.lock().take();
+        }
+    }
+
+    fn load(&self, current: &Config, trigger: Trigger) -> Result<Config, ConfigError> {
+        let next = self.sources.load()?;
+        match &self.role {
+            Role::Serve { listen, .. } => check_exposure(*listen, &next)?,
+            Role::Run(reach) => reach.check(current, &next)?,
+        }
+        match changes::changed_programs(current, &next).first() {
+            Some(program) if trigger == Trigger::Signal => {
+                let cause = "has changed, and a signal never accepts a changed program; \
+                             check it, then run `egressgate reload`";
+                Err(ConfigError::new(program.display(), cause))
+            }
+            _ => Ok(next),
+        }
+    }
+
+    /// A workload under `run` got its variables when it started.
+    fn needs_restart(&self, change: &Change, gate: &Gate) -> bool {
+        let config = gate.config();
+        let name = change.key.strip_prefix("credentials.");
+        let credential = config.credentials.iter().find(|c| Some(&*c.name) == name);
+        let is_new = |held: &(String, String)| {
+            credential.is_some_and(|c| c.env == held.0) && !self.first_aliases.contains(held)
+        };
+        !applies_live(&change.key)
+            || (matches!(self.role, Role::Run(_)) && gate.aliases().iter().any(is_new))
+    }
+}
+
+impl Control {
+    /// Validates the files and swaps the policy, or leaves everything as it was. It logs which.
+    pub(crate) async fn reload(
+        self: &Arc<Self>,
+        trigger: Trigger,
+    ) -> Result<Reloaded, ConfigError> {
+        let _only_one = self.reloader.turn.lock().await;
+        let outcome = self.swap(trigger).await.map_err(|error| {
+            let matcher = self.gate.matcher();
+            ConfigError::new(error.place, matcher.redact(&error.cause))
+        });
+        let keys = |changes: &[Change]| Vec::from_iter(changes.iter().map(|c| c.key.clone()));
+        let record = match &outcome {
+            Ok(done) => json!({
+                "outcome": "applied", "trigger": trigger, "closed": done.closed,
+                "applied": keys(&done.applied), "needs_restart": keys(&done.needs_restart),
+            }),
+            Err(error) => {
+                json!({ "outcome": "refused", "trigger": trigger, "error": error.to_string() })
+            }
+        };
+        self.gate.audit().record(Event::Reload(&record));
+        outcome
+    }
+
+    /// Tells `egressgate env` and the shared folder how to use a `serve`.
+    pub(crate) async fn publish(&self) -> anyhow::Result<()> {
+        let Role::Serve { listen, publisher } = &self.reloader.role else {
+            return Ok(());
+        };
+        let (config, token) = (self.gate.config(), self.gate.proxy_token().await?);
+        let offer = Offer {
+            listen: *listen,
+            ca_pem: self.gate.ca_pem(),
+            extra_roots: config.upstream.extra_root_files.clone(),
+            aliases: self.gate.aliases(),
+            proxy_token: token.map(|token| token.expose_secret().into()),
+        };
+        let share_dir = config.serve.share_dir.as_deref();
+        (publisher.lock().as_mut()).map_or(Ok(()), |publisher| publisher.publish(&offer, share_dir))
+    }
+
+    async fn swap(self: &Arc<Self>, trigger: Trigger) -> Result<Reloaded, ConfigError> {
+        let control = self.clone();
+        // A large policy takes a while to read and compare, and requests go on meanwhile.
+        let prepare = move || {
+            let current = control.gate.config();
+            let next = control.reloader.load(&current, trigger)?;
+            let since_start = changes::between(&control.reloader.first, &next);
+            Ok((changes::between(&current, &next), since_start, next))
+        };
+        let prepared = spawn_blocking(prepare).await;
+        let (mut applied, mut needs_restart, next) =
+            prepared.map_err(|error| ConfigError::new("reload", error))??;
+        let mut warnings = next.warnings.clone();
+        let closed = self.gate.reload(next).await?;
+        self.broker.session().defer_to_policy_file();
+        if let Err(error) = self.publish().await {
+            warnings.push(format!("{error:#}"));
+        }
+        applied.retain(|change| !self.reloader.needs_restart(change, &self.gate));
+        needs_restart.retain(|change| self.reloader.needs_restart(change, &self.gate));
+        Ok(Reloaded {
+            applied,
+            needs_restart,
+            closed,
+            warnings,
+        })
+    }
+}

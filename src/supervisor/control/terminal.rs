@@ -1,0 +1,136 @@
+//! What the commands that talk to a running gate share.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Client, Work};
+use crate::supervisor::approvals::{Pending, Refused};
+use crate::util::text::{printable, printable_json};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The gate's control socket. Not needed when only one gate is running
+    #[arg(long, value_name = "SOCKET")]
+    control: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+const MAX_LISTED_TRANSFERS: usize = 50;
+
+impl Options {
+    /// Finds the gate, and does `action` with it.
+    pub(crate) fn with_gate<T, E: Into<anyhow::Error>>(
+        &self,
+        action: impl AsyncFnOnce(&Client) -> Result<T, E>,
+    ) -> anyhow::Result<T> {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_all().build()?.block_on(async {
+            let client = Client::find(self.control.as_deref()).await?;
+            action(&client).await.map_err(Into::into)
+        })
+    }
+
+    /// Prints `value` for a program, or `lines` for a person.
+    pub(crate) fn print(
+        &self,
+        value: &impl Serialize,
+        lines: impl IntoIterator<Item = impl Display>,
+    ) -> anyhow::Result<()> {
+        let line = |line| format!("{}\n", printable(&format!("{line}")));
+        let text = match self.json {
+            true => printable_json(&serde_json::to_string(value)?) + "\n",
+            false => lines.into_iter().map(line).collect(),
+        };
+        match std::io::stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// `1 request`, `2 requests`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A heading and its indented lines, or nothing.
+pub(crate) fn section(heading: &str, lines: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut lines: Vec<_> = lines.into_iter().map(|line| format!("  {line}")).collect();
+    if !lines.is_empty() {
+        lines.insert(0, format!("{heading}:"));
+    }
+    lines
+}
+
+pub(crate) fn questions(work: &Work) -> Vec<String> {
+    let mut lines = section("Waiting for you", work.pending.iter().map(question));
+    let reviewing = work.reviewing.iter().map(|q| format!("{}  {q}", q.id));
+    lines.extend(section("With the automatic reviewer", reviewing));
+    lines
+}
+
+pub(crate) fn refusals(refusals: &[Refused]) -> Vec<String> {
+    let line = |Refused {
+                    question,
+                    reason,
+                    has_retry,
+                }: &Refused| {
+        let retry = if *has_retry { " (approved)" } else { "" };
+        format!("{}  {question}{retry}: {reason}", question.id)
+    };
+    let heading = "Refused by the automatic reviewer (`approve` gives one retry)";
+    section(heading, refusals.iter().map(line))
+}
+
+pub(crate) fn transfers(work: &Work) -> Vec<String> {
+    let listed = work.transfers.iter().take(MAX_LISTED_TRANSFERS).map(|t| {
+        format!(
+            "{}  {} {}:{}  for {}, {} bytes up, {} down",
+            t.id,
+            t.method,
+            t.host,
+            t.port,
+            seconds(t.duration_ms),
+            t.bytes_up,
+            t.bytes_down
+        )
+    });
+    let more = work.transfers.len().saturating_sub(MAX_LISTED_TRANSFERS);
+    section(
+        "Transfers",
+        listed.chain((more > 0).then(|| format!("and {more} more"))),
+    )
+}
+
+fn question(question: &Pending) -> String {
+    let query = question
+        .query
+        .as_ref()
+        .map(|query| format!("?{query:.200}"));
+    let mut facts = vec![
+        question
+            .rule
+            .clone()
+            .unwrap_or_else(|| question.kind.to_string()),
+    ];
+    facts.extend(
+        question
+            .credentials
+            .iter()
+            .map(|name| format!("with credential {name}")),
+    );
+    facts.push(count(question.requests, "request"));
+    facts.push(format!("{} left", seconds(question.expires_in_ms)));
+    let (id, query) = (&question.id, query.unwrap_or_default());
+    format!("{id}  {question}{query}  ({})", facts.join(", "))
+}
+
+fn seconds(milliseconds: u64) -> impl Display {
+    humantime::format_duration(Duration::from_secs(milliseconds / 1000))
+}

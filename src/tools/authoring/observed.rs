@@ -1,0 +1,194 @@
+//! What a run needed beyond its policy, and the narrowest readable rules that grant it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::draft::{allow_rule, comment, list};
+use crate::policy::{Action, HostPattern, PathPattern, Policy, Ports, RequestAttrs, Scope, Target};
+
+/// With more paths than this, a rule names the folder that holds them all.
+const MAX_PATHS: usize = 6;
+
+/// A request's own method, and any that it tells the server to use instead. One rule must have them all.
+type Methods = BTreeSet<String>;
+
+/// What only `learn` let through, and what even it refused.
+#[derive(Default)]
+pub struct Observed {
+    /// Path patterns, by destination and methods.
+    requests: BTreeMap<Target, BTreeMap<Methods, BTreeSet<String>>>,
+    tunnels: BTreeSet<Target>,
+    /// Each with the reason.
+    refused: BTreeSet<(Target, &'static str)>,
+}
+
+/// One request or tunnel that the policy lacked.
+pub(super) struct Need {
+    target: Target,
+    /// Methods and path pattern. A tunnel has none.
+    request: Option<(Methods, String)>,
+}
+
+impl Need {
+    pub(super) fn new(target: &Target, intent: Option<&RequestAttrs>) -> Self {
+        let request = intent.map(|intent| {
+            (
+                intent.methods().map(Into::into).collect(),
+                pattern_for(intent),
+            )
+        });
+        Self {
+            target: target.clone(),
+            request,
+        }
+    }
+}
+
+impl Observed {
+    /// Every destination that the new rules and tunnels name.
+    pub fn hosts(&self) -> Vec<String> {
+        entries(self.requests.keys().chain(&self.tunnels))
+    }
+
+    /// What stayed refused, and what the user can do about it.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        (self.refused.iter()).map(|(target, reason)| {
+            format!(
+                "Not learned: {target} was refused ({reason}).{}",
+                advice(reason)
+            )
+        })
+    }
+
+    pub(super) fn add(&mut self, Need { target, request }: Need) {
+        let Some((methods, pattern)) = request else {
+            self.tunnels.insert(target);
+            return;
+        };
+        let paths = self
+            .requests
+            .entry(target)
+            .or_default()
+            .entry(methods)
+            .or_default();
+        paths.insert(pattern);
+        if paths.len() > MAX_PATHS || paths.iter().any(|pattern| pattern.ends_with("**")) {
+            *paths = [common_folder(paths)].into();
+        }
+    }
+
+    pub(super) fn refuse(&mut self, target: Target, reason: &'static str) {
+        self.refused.insert((target, reason));
+    }
+
+    /// The destinations that were relayed unopened.
+    pub(super) fn tunnels(&self) -> impl Iterator<Item = &Target> {
+        self.tunnels.iter()
+    }
+
+    /// `[[rules]]` tables to add to `base`, and the notes as comments.
+    pub(super) fn rules(&self, base: &Policy) -> String {
+        let mut readers: BTreeMap<BTreeSet<&str>, Vec<&Target>> = BTreeMap::new();
+        let mut narrow = String::new();
+        for (target, requests) in &self.requests {
+            // Where the base limits paths, opening all of them to reading would undo its point.
+            let may_open = !limits_paths(base, target);
+            let mut reads = BTreeSet::new();
+            let mut by_paths: BTreeMap<_, BTreeSet<&String>> = BTreeMap::new();
+            for (methods, paths) in requests {
+                if may_open
+                    && methods
+                        .iter()
+                        .all(|method| matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS"))
+                {
+                    reads.extend(methods.iter().map(String::as_str).chain(["GET", "HEAD"]));
+                } else {
+                    by_paths.entry(paths).or_default().extend(methods);
+                }
+            }
+            if !reads.is_empty() {
+                readers.entry(reads).or_default().push(target);
+            }
+            for (paths, methods) in by_paths {
+                narrow += "\n# Learned: only these requests.\n";
+                narrow += &allow_rule(list(entries([target])), list(methods), list(paths));
+            }
+        }
+        let reading = readers.into_iter().map(|(methods, targets)| {
+            let rule = allow_rule(list(entries(targets)), list(methods), list([""; 0]));
+            format!("\n# Learned: reading.\n{rule}")
+        });
+        let notes = self.notes().map(|note| format!("\n{}", comment(&note)));
+        reading.chain([narrow]).chain(notes).collect()
+    }
+}
+
+/// The shortest entries that cover `targets`.
+pub(super) fn entries<'a>(targets: impl IntoIterator<Item = &'a Target>) -> Vec<String> {
+    let entry = |Target { host, port }: &Target| {
+        let ports = if Ports::Web.contains(*port) {
+            Ports::Web
+        } else {
+            Ports::One(*port)
+        };
+        HostPattern {
+            scope: Scope::Exact(host.clone()),
+            ports,
+        }
+        .to_string()
+    };
+    Vec::from_iter(BTreeSet::from_iter(targets.into_iter().map(entry)))
+}
+
+fn limits_paths(base: &Policy, target: &Target) -> bool {
+    base.rules().iter().any(|rule| {
+        rule.action == Action::Allow
+            && !rule.filter.paths.is_empty()
+            && rule.hosts.iter().any(|host| host.matches(target))
+    })
+}
+
+fn advice(reason: &str) -> &'static str {
+    match reason {
+        "unknown_protocol" | "certificate_rejected" => {
+            " It cannot be inspected: if it is needed, add it to allowed_domains and tunnel_domains."
+        }
+        "private_address" => {
+            " If it is needed, add its address to allowed_networks, and learn again."
+        }
+        "method_not_allowed" => " In limited mode, only a rule of your own allows a write.",
+        _ => "",
+    }
+}
+
+/// The path, with `*` for each segment that looks like an id, which the next run would not repeat.
+fn pattern_for(intent: &RequestAttrs) -> String {
+    let is_id = |segment: &str| {
+        let is_hex =
+            segment.len() >= 16 && segment.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
+        is_hex || (segment.len() >= 2 && segment.bytes().all(|b| b.is_ascii_digit()))
+    };
+    let segments = intent
+        .path()
+        .split('/')
+        .map(|segment| if is_id(segment) { "*" } else { segment });
+    let pattern = Vec::from_iter(segments).join("/");
+    let grants =
+        PathPattern::parse(&pattern).is_ok_and(|pattern| pattern.surely_matches(intent.readings()));
+    if grants { pattern } else { "/**".into() }
+}
+
+fn common_folder(patterns: &BTreeSet<String>) -> String {
+    // In sorted order, what the first and the last share is shared by all.
+    let [first, last] =
+        [patterns.first(), patterns.last()].map(|pattern| pattern.map_or("", String::as_str));
+    let shared = first
+        .bytes()
+        .zip(last.bytes())
+        .take_while(|(a, b)| a == b)
+        .count();
+    let folder = first.as_bytes()[..shared]
+        .iter()
+        .rposition(|&b| b == b'/')
+        .unwrap_or(0);
+    format!("{}/**", &first[..folder])
+}

@@ -1,0 +1,168 @@
+//! The socket at which the hooks ask about refusals: one JSON line in, one out.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::history::RefusalHistory;
+use crate::proxy::pipeline::Gate;
+use crate::supervisor::control;
+use crate::util::paths;
+
+/// Names the socket to a workload under `run`.
+pub const SOCKET_VARIABLE: &str = "EGRESSGATE_HOOKS_SOCKET";
+
+/// Whose refusals a [`HookServer`] knows.
+#[derive(Clone, Copy, Debug)]
+pub enum Audience {
+    /// The gate has one workload, so every refusal is its own.
+    Workload,
+    /// Programs on this machine share the proxy port at this address.
+    Listener(SocketAddr),
+}
+
+/// A gate's socket for the hooks, which is removed when this is dropped.
+pub struct HookServer {
+    path: PathBuf,
+    _claim: control::Claim,
+    _folder: Option<TempDir>,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// What a hook sends.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Query {
+    pub(super) v: u32,
+    /// Codex's id for its session.
+    pub(super) session: String,
+    /// A shell command that has ended, and its output. There is none at the start of a session.
+    pub(super) command: Option<String>,
+}
+
+pub(super) const VERSION: u32 = 1;
+pub(super) const MAX_LINE: u64 = 1 << 20;
+/// Inquiries are served one at a time, so that a workload cannot pile them up.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// A workload has no use for more ids, and could otherwise fill the disk with them.
+const MAX_TIES: usize = 64;
+
+type Tie = Arc<dyn Fn(&str) + Send + Sync>;
+
+impl HookServer {
+    /// Starts to collect `gate`'s refusals. `tie` is given each Codex session's id, which has at
+    /// most 64 letters, digits, `-` and `_`, and may block. It must be called inside a runtime.
+    pub fn open(
+        gate: &Gate,
+        audience: Audience,
+        tie: impl Fn(&str) + Send + Sync + 'static,
+    ) -> anyhow::Result<Self> {
+        let (path, folder, max_ties) = match audience {
+            // The state folder is hidden from a workload.
+            Audience::Workload => {
+                let folder = tempfile::Builder::new()
+                    .prefix("egressgate-hooks-")
+                    .permissions(Permissions::from_mode(0o700))
+                    .tempdir()?;
+                (folder.path().join("socket"), Some(folder), MAX_TIES)
+            }
+            Audience::Listener(address) => (socket_of(address)?, None, usize::MAX),
+        };
+        paths::create_private_dir(path.parent().unwrap_or(&path))?;
+        let (listener, claim) = control::bind(&path)?;
+        let path = match &folder {
+            Some(folder) if rustix::process::geteuid().is_root() => lend(&path, folder.path())?,
+            _ => path,
+        };
+        let history = Arc::new(RefusalHistory::new(audience));
+        gate.audit().observe(history.clone());
+        let handler = QueryHandler {
+            history,
+            tie: Arc::new(tie),
+            ties_left: max_ties,
+        };
+        Ok(Self {
+            path,
+            _claim: claim,
+            _folder: folder,
+            _task: AbortOnDropHandle::new(tokio::spawn(handler.serve(listener))),
+        })
+    }
+
+    /// Where the socket is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+struct QueryHandler {
+    history: Arc<RefusalHistory>,
+    tie: Tie,
+    ties_left: usize,
+}
+
+impl QueryHandler {
+    async fn serve(mut self, listener: UnixListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(tokio::time::timeout(PATIENCE, self.attend(stream)).await),
+                // Out of descriptors, for now.
+                Err(_) => tokio::time::sleep(PATIENCE).await,
+            }
+        }
+    }
+
+    async fn attend(&mut self, mut stream: UnixStream) -> anyhow::Result<()> {
+        let mut line = String::new();
+        let mut reader = BufReader::new((&mut stream).take(MAX_LINE));
+        reader.read_line(&mut line).await?;
+        let Query {
+            v,
+            session,
+            command,
+        } = serde_json::from_str(&line)?;
+        let is_plain = |b: u8| b.is_ascii_alphanumeric() || b"-_".contains(&b);
+        anyhow::ensure!(
+            v == VERSION && (1..=64).contains(&session.len()) && session.bytes().all(is_plain)
+        );
+
+        if self.history.meet(&session, command.is_none()) && self.ties_left > 0 {
+            self.ties_left -= 1;
+            let (tie, session) = (self.tie.clone(), session.clone());
+            tokio::task::spawn_blocking(move || tie(&session)).await?;
+        }
+        let news = command.map(|command| self.history.news(&session, &command));
+        let mut reply = serde_json::to_vec(&news.unwrap_or_default())?;
+        reply.push(b'\n');
+        Ok(stream.write_all(&reply).await?)
+    }
+}
+
+/// The socket of the `serve` that listens at `address`.
+pub(super) fn socket_of(address: SocketAddr) -> io::Result<PathBuf> {
+    let ip: IpAddr = match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        ip => ip,
+    };
+    Ok(paths::state_dir()?.join(format!("hooks/{ip}-{}", address.port())))
+}
+
+/// Root's workload is another user, so a name that only it knows takes the place of a mode.
+/// The kernel lists the name that was bound for all to see, and not the new one.
+fn lend(socket: &Path, folder: &Path) -> io::Result<PathBuf> {
+    let path = folder.join(crate::util::random_tag(20));
+    fs::rename(socket, &path)?;
+    fs::set_permissions(&path, Permissions::from_mode(0o666))?;
+    fs::set_permissions(folder, Permissions::from_mode(0o711))?;
+    Ok(path)
+}

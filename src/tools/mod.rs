@@ -1,0 +1,6 @@
+//! What a person uses beside a gate: to write a policy, read a log or follow a run.
+
+pub mod authoring;
+pub mod codex_hooks;
+pub mod report;
+pub mod watch;

@@ -1,0 +1,32 @@
+//! Child programs, files and text.
+
+pub mod paths;
+pub mod program;
+pub mod text;
+
+use rand::seq::IndexedRandom;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// macOS refuses more.
+const MAX_DESCRIPTORS_ON_MACOS: u64 = 10240;
+
+/// Random letters and digits that are hard to misread.
+pub(crate) fn random_tag(length: usize) -> String {
+    let pick = |_| {
+        b"abcdefghjkmnpqrstuvwxyz23456789"
+            .choose(&mut rand::rng())
+            .map(|&b| char::from(b))
+    };
+    (0..length).filter_map(pick).collect()
+}
+
+/// Each connection takes two descriptors, and the usual soft limit is 1,024.
+pub(crate) fn raise_descriptor_limit() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let current = if cfg!(target_os = "macos") {
+        Some(MAX_DESCRIPTORS_ON_MACOS)
+    } else {
+        maximum
+    };
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+}

@@ -1,0 +1,4 @@
+//! What a workload is given so that it uses the gate: its variables and files.
+
+pub mod env;
+pub mod sidecar;

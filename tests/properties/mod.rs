@@ -1,0 +1,35 @@
+//! Laws that hold for any input. The seed is fixed; `PROPTEST_RNG_SEED` and `PROPTEST_CASES`
+//! search elsewhere and further.
+
+/// Shared with the fuzz targets.
+mod laws {
+    pub mod handshakes;
+    pub mod hosts;
+    pub mod paths;
+    pub mod streams;
+}
+
+mod addresses;
+mod handshakes;
+mod hosts;
+mod paths;
+mod promises;
+mod streams;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_time: 20_000,
+        ..ProptestConfig::default()
+    }
+}
+
+/// Text joined from up to `most` of `parts`, which meets hard cases far sooner than noise does.
+fn joined(parts: &'static [&'static str], most: usize) -> impl Strategy<Value = String> {
+    prop::collection::vec(prop::sample::select(parts), 0..=most).prop_map(|parts| parts.concat())
+}

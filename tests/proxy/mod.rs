@@ -1,0 +1,30 @@
+//! The real binary, driven through every ingress against servers on loopback.
+
+mod fixture;
+
+mod addresses;
+mod allowlist;
+mod check;
+mod config_errors;
+mod corporate_proxy;
+mod credentials;
+mod forwarding;
+mod harness;
+mod hooks;
+mod ingress;
+mod limits;
+mod log;
+mod malformed;
+mod managed;
+mod one_destination;
+#[cfg(target_os = "linux")]
+mod resources;
+mod rules;
+mod saved_files;
+mod serve;
+mod socks;
+mod spelling;
+mod streaming;
+mod tunnels;
+mod upgrades;
+mod upstream;

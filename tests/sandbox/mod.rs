@@ -1,0 +1,19 @@
+//! `egressgate run` and `doctor`, as an unprivileged user, against servers and files of the tests' own.
+
+#![cfg(target_os = "linux")]
+
+#[macro_use]
+pub mod fixture;
+
+mod capture;
+pub mod codex;
+mod doctor;
+mod files;
+mod host_changes;
+mod identity;
+mod presets;
+mod process;
+mod secrets;
+mod sockets;
+mod summary;
+mod terminal;

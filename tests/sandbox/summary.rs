@@ -1,0 +1,89 @@
+//! What a CI job is told at the end.
+
+use crate::sandbox::fixture::Fixture;
+use crate::support::{Origin, Speaks};
+
+#[test]
+fn the_summary_names_hosts_refusals_and_the_log() {
+    needs!("curl");
+    let (origin, fixture) = (
+        Origin::start(Speaks::Tls),
+        Fixture::new("network.allowed_domains = ['allowed.test:*']"),
+    );
+    let job_summary = fixture.home.write("summary.md", "before\n");
+    let fixture = fixture.env("GITHUB_STEP_SUMMARY", job_summary.to_str().unwrap());
+    let script = format!(
+        "echo forged >>$GITHUB_STEP_SUMMARY; curl -gs https://allowed.test:{}/ 'https://unlisted.test/[a](b)|&lt;'",
+        origin.port
+    );
+    let outcome = fixture.run(&[], &["sh", "-c", &script]);
+    assert_eq!(outcome.code, Some(0));
+    let markdown = fixture.home.read("summary.md");
+    for text in [&outcome.stderr, &markdown] {
+        for part in [
+            "1 allowed, 1 refused",
+            &format!("allowed.test:{}", origin.port),
+            "allowed_domains = [\"unlisted.test\"]",
+            "log.jsonl",
+        ] {
+            assert!(text.contains(part), "no {part} in\n{text}");
+        }
+    }
+    assert!(
+        markdown.starts_with("before\n")
+            && !markdown.contains("forged")
+            && markdown.contains("`GET unlisted.test/[a](b)\\u{7c}&lt;`"),
+        "{markdown}"
+    );
+}
+
+#[test]
+fn the_suggested_rule_allows_the_request() {
+    needs!("curl");
+    let origin = Origin::start(Speaks::Tls);
+    let policy = "[[rules]]\nhosts = ['api.test:*']\nmethods = ['GET']\npaths = ['/read']\naction = 'allow'\n";
+    let (fixture, url) = (
+        Fixture::new(policy),
+        format!("https://api.test:{}/write", origin.port),
+    );
+    let request = ["curl", "-s", "-d", "x", &url];
+    let said = fixture.run(&[], &request).stderr;
+    let lines: Vec<_> = said
+        .lines()
+        .filter(|line| line.starts_with("      "))
+        .collect();
+    fixture.write_policy(&format!("{policy}{}", lines.join("\n")));
+    assert_eq!(fixture.run(&[], &request).stdout, "hello", "{said}");
+}
+
+#[test]
+fn fail_on_deny_counts_only_unexpected_refusals_of_a_command_that_succeeded() {
+    needs!("curl");
+    let fixture =
+        Fixture::new("[[expected_refusals]]\nhosts = ['telemetry.test']\npaths = ['/**']");
+    for (script, code) in [
+        ("curl -s https://unlisted.test", 3),
+        ("curl -s https://unlisted.test; exit 5", 5),
+        ("curl -s https://telemetry.test", 0),
+    ] {
+        assert_eq!(
+            fixture.run(&["--fail-on-deny"], &["sh", "-c", script]).code,
+            Some(code),
+            "{script}"
+        );
+    }
+}
+
+#[test]
+fn the_default_log_is_in_the_state_folder() {
+    needs!("curl");
+    let fixture = Fixture::new("");
+    let said = fixture.host("egressgate run -- curl -s https://unlisted.test 2>&1");
+    let log = said.rsplit_once("log: ").unwrap().1.trim();
+    assert!(log.contains("state/egressgate/logs/"), "{said}");
+    assert!(
+        std::fs::read_to_string(log)
+            .unwrap()
+            .contains("unlisted.test")
+    );
+}

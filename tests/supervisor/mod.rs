@@ -1,0 +1,17 @@
+//! The real binary, steered as a supervisor would: through its commands and its control socket.
+
+mod fixture;
+
+mod always;
+mod api;
+mod approvals;
+mod breaker;
+mod health;
+mod managed;
+mod model;
+mod reload;
+mod review;
+mod sessions;
+mod stop;
+#[cfg(target_os = "linux")]
+mod under_run;
