@@ -27,6 +27,10 @@ pub enum Reason {
     Denied,
     /// Limited mode forbids it.
     MethodNotAllowed,
+    /// The service is allowed, but this operation is not, or the gate cannot read the request.
+    OperationDenied,
+    /// The session has used up a budget.
+    BudgetExceeded,
     /// A hook said no.
     HookDenied,
     /// A hook could not give an answer.
@@ -128,6 +132,8 @@ impl Reason {
             Self::NotAllowed => "not_allowed",
             Self::Denied => "denied",
             Self::MethodNotAllowed => "method_not_allowed",
+            Self::OperationDenied => "operation_denied",
+            Self::BudgetExceeded => "budget_exceeded",
             Self::HookDenied | Self::UpgradeUnreadable => "hook_denied",
             Self::HookFailed => "hook_failed",
             Self::PrivateAddress => "private_address",
