@@ -16,6 +16,7 @@ mod gate;
 mod home;
 mod http2;
 mod message;
+pub mod model_api;
 pub mod namespace;
 mod origin;
 mod pki;

@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::sandbox::codex::api::{Api, LAST_WORDS, Transport};
 use crate::sandbox::fixture::{Fixture, succeeded};
+use crate::support::model_api::{Api, LAST_WORDS, Transport};
 use crate::support::{Gate, Origin, Outcome, UpstreamProxy};
 use crate::tools::{BINARY, expect, has};
 

@@ -1,14 +1,12 @@
 //! The real Codex CLI, against a stand-in for its API behind an upstream proxy.
 
-pub mod api;
-
 use std::path::PathBuf;
 
 use crate::sandbox::fixture::Fixture;
 use crate::sandbox::terminal::Terminal;
+use crate::support::model_api::{Api, LAST_WORDS, Transport};
 use crate::support::skip;
 use crate::support::{Origin, UpstreamProxy};
-use api::{Api, LAST_WORDS, Transport};
 
 const KEY: &str = "sk-proj-0123456789abcdefghijklmnopqrstuvwxyz";
 
