@@ -1,6 +1,7 @@
 //! The decision log: JSON Lines, written before a request leaves.
 
 mod queue;
+mod receipt;
 mod record;
 mod sink;
 
@@ -12,10 +13,10 @@ use arc_swap::ArcSwap;
 
 use queue::Queue;
 pub(crate) use queue::Ticket;
+pub(crate) use receipt::Receipt;
 pub use record::{Decision, Done, Event, Ingress, Protocol, Record};
 pub use sink::Destination;
 
-use crate::policy::{Permit, Reason, Refusal};
 use crate::util::random_tag;
 
 /// The version of the log's format: the `v` of every record.
@@ -36,9 +37,6 @@ pub trait Observer: Send + Sync {
     /// Called under the log's lock, on the path of a request: be quick, and write no record.
     fn observe(&self, record: &Record<'_>);
 }
-
-/// Proof that a permit is in the log. The resolver and the dialler demand it.
-pub(crate) struct Receipt<'a>(&'a Permit);
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -94,22 +92,6 @@ impl Audit {
         self.queue.flush(FLUSH_TIMEOUT);
     }
 
-    /// Waits until the record that allows `permit` is written.
-    pub(crate) async fn receipt<'a>(
-        &self,
-        permit: &'a Permit,
-        ticket: Option<Ticket>,
-        timeout: Duration,
-    ) -> Result<Receipt<'a>, Refusal> {
-        match self.commit(ticket, timeout).await {
-            true => Ok(Receipt(permit)),
-            false => Err(Refusal::new(
-                Reason::LogUnavailable,
-                "the decision log cannot be written",
-            )),
-        }
-    }
-
     pub(crate) async fn commit(&self, ticket: Option<Ticket>, timeout: Duration) -> bool {
         match ticket {
             Some(ticket) => self.queue.commit(ticket, timeout).await,
@@ -159,12 +141,6 @@ impl Drop for Audit {
     fn drop(&mut self) {
         self.flush();
         self.queue.close();
-    }
-}
-
-impl<'a> Receipt<'a> {
-    pub(crate) fn permit(&self) -> &'a Permit {
-        self.0
     }
 }
 

@@ -254,6 +254,8 @@ pub(super) struct Limits {
     pub(super) head_timeout: Option<Text>,
     /// For a lookup, a connection and a handshake with an origin, together.
     pub(super) connect_timeout: Option<Text>,
+    /// For the whole of a request body that a check must read.
+    pub(super) body_timeout: Option<Text>,
     /// For a silent response, once its client has closed its own side.
     pub(super) half_close_timeout: Option<Text>,
     /// For an answer to a question.

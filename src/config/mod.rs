@@ -91,6 +91,16 @@ pub enum Reviewer {
 }
 
 impl Config {
+    /// The URLs that the gate itself may call.
+    pub(crate) fn own_endpoints(&self) -> impl Iterator<Item = &url::Url> {
+        self.auto_review
+            .iter()
+            .filter_map(|review| match &review.backend {
+                ReviewBackend::Model { url, .. } => Some(url),
+                ReviewBackend::Command(_) => None,
+            })
+    }
+
     /// Validates these layers alone, over the defaults. [`Sources::load`] finds a machine's layers.
     pub fn from_layers(layers: Vec<Layer>) -> Result<Self, ConfigError> {
         let layers = sources::expand(layers)?;

@@ -111,6 +111,8 @@ pub struct Limits {
     pub head_timeout: Duration,
     /// For reaching an origin.
     pub connect_timeout: Duration,
+    /// For the whole of a request body that a check must read.
+    pub body_timeout: Duration,
     /// For a silent response whose client has closed its own side.
     pub half_close_timeout: Duration,
     /// For an answer to a question.
@@ -271,6 +273,7 @@ impl<'a> Stack<'a> {
             max_pending_approvals: count(|limits| limits.max_pending_approvals)?,
             head_timeout: time(|limits| &limits.head_timeout)?,
             connect_timeout: time(|limits| &limits.connect_timeout)?,
+            body_timeout: time(|limits| &limits.body_timeout)?,
             half_close_timeout: time(|limits| &limits.half_close_timeout)?,
             approval_timeout: time(|limits| &limits.approval_timeout)?,
             log_timeout: time(|limits| &limits.log_timeout)?,

@@ -33,9 +33,9 @@ pub(crate) enum Transport {
     TlsUpgrade,
 }
 
-/// The head of a request, ready to leave. It always has a `Host`.
+/// The fields of a head, for `upstream` to spell out. It always has a `Host`.
 #[derive(Clone)]
-pub(crate) struct Outbound {
+pub(crate) struct RequestHead {
     pub(crate) method: Method,
     pub(crate) path: PathAndQuery,
     pub(crate) headers: HeaderMap,
@@ -177,11 +177,11 @@ impl Head {
         }
     }
 
-    pub(crate) fn into_outbound(self) -> Outbound {
+    pub(crate) fn into_request_head(self) -> RequestHead {
         let is_idempotent =
             |name: &str| matches!(name, "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE");
         let is_idempotent = self.intent.methods().all(is_idempotent);
-        Outbound {
+        RequestHead {
             method: self.intent.method().clone(),
             path: self.intent.path_and_query().clone(),
             headers: self.headers,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Action, Host, Policy, Reason, Refusal, RequestAttrs, Rule, Target};
 
-/// Leave to contact one destination. Only the policy and an approval can make one.
+/// Permission to contact one destination. Only the policy and an approval can make one.
 #[derive(Clone, Debug)]
 pub struct Permit {
     target: Target,
@@ -75,6 +75,15 @@ impl Policy {
                 Reason::NotAllowed,
                 "this host is not tunnelled",
             )),
+        }
+    }
+
+    /// Decides on a permitted request that `rule` wants an approval for.
+    pub(crate) fn ask_about(&self, permit: &Permit, rule: &Arc<str>) -> Verdict {
+        let reason = AskReason::Rule(rule.clone());
+        match self.asks {
+            true => ask(&permit.target, reason, permit.is_exact()),
+            false => Verdict::Deny(unlisted(&reason).by(rule)),
         }
     }
 
@@ -265,12 +274,16 @@ impl Undecided {
         &self.ask_reason
     }
 
+    pub(crate) fn target(&self) -> &Target {
+        &self.permit.target
+    }
+
     /// The refusal that stands when there is nobody to ask.
     pub fn unasked(&self) -> Refusal {
         unlisted(&self.ask_reason)
     }
 
-    /// The permit, now that `approval` has been given.
+    /// The permit, now that the approver has said yes. `label` says who.
     pub(crate) fn approve(self, label: Arc<str>) -> Permit {
         Permit {
             rule: label,

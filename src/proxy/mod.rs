@@ -4,5 +4,6 @@ pub mod credentials;
 pub mod hooks;
 pub mod ingress;
 pub mod pipeline;
+mod services;
 pub mod tls;
 mod upstream;

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::Arc;
 
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection, StreamOwned};
 
 use super::{Headers, PATIENCE, Response};
@@ -31,8 +31,6 @@ impl Stream for StreamOwned<ServerConnection, Wire> {
 pub struct Wire {
     stream: BufReader<Box<dyn Stream>>,
     pub socket: Arc<TcpStream>,
-    /// The server's certificate, after [`Wire::tls`].
-    pub certificate: Option<CertificateDer<'static>>,
 }
 
 impl Wire {
@@ -47,7 +45,6 @@ impl Wire {
         Self {
             stream: BufReader::new(Box::new(socket.try_clone().unwrap())),
             socket: Arc::new(socket),
-            certificate: None,
         }
     }
 
@@ -60,7 +57,6 @@ impl Wire {
         }
         Ok(Self {
             socket: self.socket.clone(),
-            certificate: tls.peer_certificates().map(|chain| chain[0].clone()),
             stream: BufReader::new(Box::new(StreamOwned::new(tls, self))),
         })
     }
@@ -69,7 +65,6 @@ impl Wire {
         let tls = ServerConnection::new(config).unwrap();
         Self {
             socket: self.socket.clone(),
-            certificate: None,
             stream: BufReader::new(Box::new(StreamOwned::new(tls, self))),
         }
     }

@@ -16,7 +16,7 @@ use crate::policy::{Reason, Refusal};
 
 /// The places in one request where an alias asks for its secret.
 #[derive(Default)]
-pub(crate) struct Claims(pub(super) Vec<(Arc<Credential>, Slot)>);
+pub(super) struct Claims(pub(super) Vec<(Arc<Credential>, Slot)>);
 
 /// Where a secret goes.
 pub(super) enum Slot {
@@ -105,11 +105,11 @@ impl Claims {
         }
     }
 
-    pub(crate) fn credentials(&self) -> impl Iterator<Item = &CredentialSpec> {
+    pub(super) fn credentials(&self) -> impl Iterator<Item = &CredentialSpec> {
         self.0.iter().map(|(credential, _)| &credential.spec)
     }
 
-    pub(crate) fn names(&self) -> Vec<&str> {
+    pub(super) fn names(&self) -> Vec<&str> {
         let mut names: Vec<_> = self.credentials().map(|spec| spec.name.as_str()).collect();
         names.sort_unstable();
         names.dedup();

@@ -2,6 +2,7 @@
 
 mod alias;
 mod claims;
+mod inspection;
 mod known;
 mod matcher;
 mod secret;
@@ -14,24 +15,27 @@ use http::HeaderValue;
 use percent_encoding::utf8_percent_encode;
 use secrecy::{ExposeSecret, SecretString};
 
+use claims::Claims;
 use claims::Slot;
-pub(crate) use claims::{Claims, basic_login};
+pub(crate) use claims::basic_login;
+use inspection::Substitutions;
+pub(crate) use inspection::{InspectedHead, Outbound};
 use known::KnownSecrets;
 pub use matcher::{LeakDetector, Scrubber, SecretMatcher};
-pub use secret::LiveSecret;
+use secret::LiveSecret;
 
 use crate::config::{Config, ConfigError, CredentialSpec, ReviewBackend};
 use crate::http::Head;
-use crate::http::Outbound;
 use crate::policy::{Reason, Refusal, Target};
-use crate::proxy::hooks::Inspected;
-use crate::proxy::upstream::Route;
+use crate::proxy::hooks::Hooks;
 
-/// The credentials of one policy.
+/// The credentials of one policy, and the hooks that guard them. No secret is read anywhere else.
 pub(crate) struct Vault {
     credentials: Vec<Arc<Credential>>,
     /// The automatic reviewer's key, and the alias that hides it.
     reviewer_key: Option<(LiveSecret, Arc<str>)>,
+    proxy_token: Option<LiveSecret>,
+    hooks: Hooks,
     known: Arc<KnownSecrets>,
 }
 
@@ -48,6 +52,8 @@ impl Vault {
     /// Fetches every secret. Aliases carry over from `previous`, since workloads hold them.
     pub(crate) async fn open(
         config: &Config,
+        hooks: Hooks,
+        checks_clients: bool,
         previous: Option<&Self>,
     ) -> Result<Self, ConfigError> {
         let failed = |location: &str| {
@@ -61,8 +67,14 @@ impl Vault {
         let mut vault = Self {
             credentials: Vec::new(),
             reviewer_key: None,
+            proxy_token: None,
+            hooks,
             known,
         };
+        if let Some(source) = config.serve.proxy_token.as_ref().filter(|_| checks_clients) {
+            let token = LiveSecret::open(source).await;
+            vault.proxy_token = Some(token.map_err(failed("[serve] proxy_token"))?);
+        }
         for spec in &config.credentials {
             let held =
                 previous.and_then(|p| p.credentials.iter().find(|c| c.spec.name == spec.name));
@@ -113,6 +125,17 @@ impl Vault {
         }
     }
 
+    pub(crate) fn has_proxy_token(&self) -> bool {
+        self.proxy_token.is_some()
+    }
+
+    pub(crate) async fn proxy_token(&self) -> anyhow::Result<Option<Arc<SecretString>>> {
+        match &self.proxy_token {
+            Some(token) => token.current().await.map(Some),
+            None => Ok(None),
+        }
+    }
+
     /// Whether responses from `target` may hold a secret. A server is the same on every port.
     pub(crate) fn guards(&self, target: &Target) -> bool {
         let mut hosts = self
@@ -122,8 +145,7 @@ impl Vault {
         hosts.any(|pattern| pattern.scope.contains(&target.host))
     }
 
-    /// Refuses a request with a real secret, a misplaced alias or a stranger's key in its head.
-    pub(crate) fn screen(&self, head: &Head) -> Result<Claims, Refusal> {
+    fn claims(&self, head: &Head) -> Result<Claims, Refusal> {
         let matcher = self.matcher();
         if matcher.is_empty() {
             return Ok(Claims::default());
@@ -149,19 +171,13 @@ impl Vault {
         Claims::find(&self.credentials, head)
     }
 
-    /// Puts secrets into the request that the hooks passed, and returns it with the needles
-    /// that take them out of the response.
-    pub(crate) async fn swap(
+    /// What replaces the aliases in `head`, and the matcher that takes it out of the response.
+    async fn substitutions(
         &self,
-        verdict: Inspected,
-        route: &Route<'_>,
-    ) -> anyhow::Result<(Outbound, Arc<SecretMatcher>)> {
-        let (head, mut claims) = verdict.into_parts();
-        ensure!(
-            claims.0.is_empty() || route.is_verified_tls_to(head.intent().target()),
-            "a secret leaves only over verified TLS"
-        );
-        let mut outbound = head.into_outbound();
+        head: &Head,
+        mut claims: Claims,
+    ) -> anyhow::Result<(Substitutions, Arc<SecretMatcher>)> {
+        let mut secrets = Substitutions::default();
         let mut swaps = Vec::new();
         // From the end of the query, so that one swap does not move the next.
         claims.0.sort_by_key(|(_, slot)| match slot {
@@ -196,20 +212,21 @@ impl Vault {
                     (name, format!("Basic {}", login(secret)).into())
                 }
                 Slot::Query(range) => {
-                    let mut query = outbound.path.query().unwrap_or_default().to_owned();
+                    let path = (secrets.path.as_ref()).unwrap_or(head.intent().path_and_query());
+                    let mut query = path.query().unwrap_or_default().to_owned();
                     query.replace_range(
                         range,
                         &utf8_percent_encode(secret, matcher::RESERVED).to_string(),
                     );
-                    outbound.path = format!("{}?{query}", outbound.path.path()).try_into()?;
+                    secrets.path = Some(format!("{}?{query}", path.path()).try_into()?);
                     continue;
                 }
             };
             let mut value = HeaderValue::try_from(value)?;
             value.set_sensitive(true);
-            outbound.headers.insert(name, value);
+            secrets.headers.push((name, value));
         }
-        Ok((outbound, self.known.reversing(&swaps)?))
+        Ok((secrets, self.known.reversing(&swaps)?))
     }
 
     async fn take_in(

@@ -14,7 +14,7 @@ use crate::config::{MIN_SECRET_LEN, SecretSource};
 use crate::util::program::{Process, Program};
 
 /// A secret that follows its source.
-pub struct LiveSecret {
+pub(super) struct LiveSecret {
     source: Source,
     latest: ArcSwap<Fetched>,
     /// Held while fetching, so that a burst of requests runs the command once.
@@ -40,7 +40,7 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl LiveSecret {
     /// Fetches the secret for the first time. The error names the source.
-    pub async fn open(spec: &SecretSource) -> anyhow::Result<Self> {
+    pub(super) async fn open(spec: &SecretSource) -> anyhow::Result<Self> {
         let program = match spec {
             SecretSource::Command { program, .. } => Some(Program::install(program)?),
             _ => None,
@@ -58,7 +58,7 @@ impl LiveSecret {
     }
 
     /// The secret as it is now. A source that has stopped working is an error.
-    pub async fn current(&self) -> anyhow::Result<Arc<SecretString>> {
+    pub(super) async fn current(&self) -> anyhow::Result<Arc<SecretString>> {
         if self.is_stale() {
             let _only_one = self.fetching.lock().await;
             if self.is_stale() {

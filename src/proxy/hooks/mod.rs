@@ -13,9 +13,7 @@ pub use protocol::HookProcess;
 pub use view::RequestView;
 
 use crate::config::{Config, ConfigError, HookSpec};
-use crate::http::Head;
-use crate::policy::{HostIndex, Permit, Reason, Refusal, RequestAttrs, Target};
-use crate::proxy::credentials::Claims;
+use crate::policy::{HostIndex, Reason, Refusal, RequestAttrs, Target};
 use crate::util::program::Program;
 
 /// A hook in the embedding program. The policy names it in a table with `embedded = true`.
@@ -31,12 +29,6 @@ pub enum Answer {
     Allow(String),
     /// The request is refused. The workload reads the reason.
     Deny(String),
-}
-
-/// Proof that every hook passed one request. It holds that request, so it fits no other.
-pub(crate) struct Inspected {
-    head: Head,
-    claims: Claims,
 }
 
 /// The hooks of one policy.
@@ -87,18 +79,19 @@ impl Hooks {
         Ok(hooks)
     }
 
-    /// The hooks of the host, and those of every credential that the request claims.
-    pub(crate) fn hook_set(&self, target: &Target, claims: &Claims) -> HookSet<'_> {
-        let of_credentials = claims
-            .credentials()
-            .flat_map(|credential| &credential.hooks);
-        let mut positions: Vec<_> = self.by_host.matches(target).chain(of_credentials).collect();
+    /// The hooks of the host, and those at `also`, which are positions in the config's list.
+    pub(crate) fn select<'a>(
+        &'a self,
+        target: &Target,
+        also: impl IntoIterator<Item = usize>,
+    ) -> HookSet<'a> {
+        let mut positions: Vec<_> = self.by_host.matches(target).copied().chain(also).collect();
         positions.sort_unstable();
         positions.dedup();
         HookSet(
             positions
                 .into_iter()
-                .map(|&position| &self.all[position])
+                .map(|position| &self.all[position])
                 .collect(),
         )
     }
@@ -131,35 +124,32 @@ impl<'a> HookSet<'a> {
         }
     }
 
-    /// Runs every hook, at the same time. `body` is the decoded body if any hook reads it.
-    pub(crate) async fn inspect(
-        &self,
-        _: &Permit,
-        id: &str,
-        head: Head,
-        claims: Claims,
-        body: Option<&[u8]>,
-    ) -> Result<Inspected, Refusal> {
-        self.screen(head.intent(), head.is_websocket())?;
-        if self
-            .0
-            .iter()
-            .any(|hook| hook.process.is_some() || hook.embedded.is_some())
-        {
-            let credentials = claims.names();
-            let view = RequestView {
-                id,
-                head: &head,
-                credentials: &credentials,
-                body,
-            };
-            try_join_all(self.0.iter().map(|hook| hook.consult(view))).await?;
+    /// Runs every hook, at the same time.
+    pub(crate) async fn inspect(&self, view: RequestView<'_>) -> Result<(), Refusal> {
+        self.screen(view.head.intent(), view.head.is_websocket())?;
+        if self.0.iter().any(|hook| hook.runs_code()) {
+            Box::pin(try_join_all(self.0.iter().map(|hook| hook.consult(view)))).await?;
         }
-        Ok(Inspected { head, claims })
+        Ok(())
+    }
+
+    /// Whether a request that is under way, having passed the hooks named `passed`, may go on. One
+    /// that sends data may not if there is a new hook, which would never see that data.
+    pub(crate) fn recheck(&self, attrs: &RequestAttrs, passed: &[String]) -> Result<(), Refusal> {
+        self.screen(attrs, false)?;
+        let is_new = |hook: &&&Installed| hook.runs_code() && !passed.contains(&hook.spec.name);
+        match self.0.iter().find(is_new).filter(|_| !attrs.only_reads()) {
+            Some(hook) => Err(hook.refusal(Reason::HookDenied, "has not seen this request")),
+            None => Ok(()),
+        }
     }
 }
 
 impl Installed {
+    fn runs_code(&self) -> bool {
+        self.process.is_some() || self.embedded.is_some()
+    }
+
     async fn consult(&self, mut view: RequestView<'_>) -> Result<(), Refusal> {
         match (self.spec.body, view.body) {
             (true, None) => return self.settle(Err("the body was not read".into())),
@@ -193,15 +183,5 @@ impl Installed {
     fn refusal(&self, reason: Reason, what: &str) -> Refusal {
         let name = &self.spec.name;
         Refusal::new(reason, format!("hook `{name}` {what}")).by(&format!("[hooks.{name}]").into())
-    }
-}
-
-impl Inspected {
-    pub(crate) fn head(&self) -> &Head {
-        &self.head
-    }
-
-    pub(crate) fn into_parts(self) -> (Head, Claims) {
-        (self.head, self.claims)
     }
 }

@@ -37,7 +37,7 @@ pub struct Question<'a> {
     pub gate: &'a Arc<Gate>,
 }
 
-/// A yes.
+/// An approver's yes. It counts only as the answer to the gate's own question.
 #[derive(Clone, Debug)]
 pub struct Approval {
     /// Who gave it, for the `rule` field of the log.

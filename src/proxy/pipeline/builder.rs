@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use tokio::sync::Semaphore;
 
 use super::{Approver, ConnectionRegistry, Gate, Generation};
 use crate::audit::Audit;
 use crate::config::Config;
+use crate::http::MemoryBudget;
 use crate::proxy::hooks::{Embedded, Hook};
 use crate::proxy::tls::{Authority, LeafCache};
 
@@ -20,6 +20,9 @@ pub struct Builder {
     embedded: Embedded,
     checks_clients: bool,
 }
+
+/// For all the bodies that checks hold at once.
+const BODY_BUDGET: usize = 64 << 20;
 
 impl Builder {
     pub(super) fn new(config: Config, audit: Audit) -> Self {
@@ -83,7 +86,7 @@ impl Builder {
             checks_clients: self.checks_clients,
             local,
             registry: ConnectionRegistry::new(),
-            body_budget: Arc::new(Semaphore::new(super::body::BODY_BUDGET)),
+            body_budget: MemoryBudget::new(BODY_BUDGET),
             reloading: Default::default(),
             reloaded: Default::default(),
             stop_request: Default::default(),

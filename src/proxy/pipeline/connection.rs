@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::transfer::Transfer;
 use super::{Gate, Generation};
 use crate::config::Limits;
+use crate::http::ReadLimits;
 use crate::policy::{Admission, Reason, Refusal, Target};
 
 pub(crate) struct Connection {
@@ -101,8 +102,17 @@ impl Connection {
         client
     }
 
+    pub(super) fn read_limits(&self, max_bytes: usize) -> ReadLimits<'_> {
+        ReadLimits {
+            max_bytes,
+            idle_timeout: self.limits.head_timeout,
+            total_timeout: self.limits.body_timeout,
+            budget: &self.gate.body_budget,
+        }
+    }
+
     pub(crate) fn needs_token(&self) -> bool {
-        self.gate.generation.load().proxy_token.is_some()
+        self.gate.generation.load().vault.has_proxy_token()
     }
 
     /// Checks the client's right to use the gate at all.

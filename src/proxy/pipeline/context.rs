@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::Method;
 use http::uri::PathAndQuery;
+use parking_lot::Mutex;
 
 use super::{Connection, ShutdownSignal};
-use crate::audit::{Decision, Event, Ingress, Protocol, Ticket};
+use crate::audit::{Decision, Event, Ingress, Protocol, Receipt, Ticket};
 use crate::policy::{Permit, Reason, Refusal, RequestAttrs, Target};
 use crate::proxy::credentials::SecretMatcher;
-use crate::util::text::clipped;
+use crate::util::text::{clipped, printable};
 
 /// The fields are filled in as they become known, so that a refusal records what was understood.
 pub(crate) struct RequestContext {
@@ -21,12 +22,20 @@ pub(crate) struct RequestContext {
     pub(crate) target: Option<Target>,
     pub(crate) method: Option<Method>,
     pub(super) path: Option<PathAndQuery>,
-    pub(super) intent: Option<RequestAttrs>,
-    pub(super) credentials: Vec<String>,
-    pub(super) hooks: Vec<String>,
+    pub(super) attrs: Option<RequestAttrs>,
+    pub(super) findings: Mutex<Findings>,
     is_decided: AtomicBool,
 }
 
+/// What the checks have found out about a request, for its record.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Findings {
+    pub(super) operation: Option<String>,
+    pub(super) credentials: Vec<String>,
+    pub(super) hooks: Vec<String>,
+}
+
+const MAX_SUBJECT: usize = 400;
 const MAX_LOGGED_PATH: usize = 2048;
 const MAX_LOGGED_METHOD: usize = 32;
 const MAX_LOGGED_DETAIL: usize = 1024;
@@ -47,9 +56,8 @@ impl RequestContext {
             target,
             method: None,
             path: None,
-            intent: None,
-            credentials: Vec::new(),
-            hooks: Vec::new(),
+            attrs: None,
+            findings: Mutex::default(),
             is_decided: AtomicBool::new(false),
         }
     }
@@ -72,37 +80,49 @@ impl RequestContext {
         let generation = self.client.gate.generation.load();
         let matcher = generation.vault.matcher();
         let detail = matcher.redact(&refusal.detail);
+        tracing::debug!(
+            id = self.id,
+            "refused: {}: {}",
+            refusal.reason.as_str(),
+            printable(&detail)
+        );
         let expected = (self.target.as_ref()).is_some_and(|target| {
             generation
                 .config
                 .policy
-                .expects_refusal(target, self.intent.as_ref())
+                .expects_refusal(target, self.attrs.as_ref())
         }) && !matches!(refusal.reason, Reason::SecretLeak);
-        let refused = Some((clipped(&detail, MAX_LOGGED_DETAIL), expected));
-        self.record(
-            &matcher,
-            refusal.reason.as_str(),
-            refusal.rule.as_deref(),
-            refused,
-        )
+        self.with_decision(&matcher, |request| {
+            self.client.gate.audit().append(Event::Decision(&Decision {
+                reason: refusal.reason.as_str(),
+                rule: refusal.rule.as_deref(),
+                detail: Some(clipped(&detail, MAX_LOGGED_DETAIL)),
+                expected,
+                ..request
+            }))
+        })
     }
 
-    pub(super) fn record_permit(&self, permit: &Permit) -> Option<Ticket> {
-        let reason = if permit.is_approved() {
-            "approved"
-        } else {
-            "allowed"
-        };
-        self.record(
-            &self.client.gate.matcher(),
-            reason,
-            Some(permit.rule()),
-            None,
-        )
+    /// Writes the decision, and waits until the kernel has it.
+    pub(super) async fn record_permit(&self, permit: Permit) -> Result<Receipt, Refusal> {
+        let gate = &self.client.gate;
+        let pending = self.with_decision(&gate.matcher(), |request| {
+            gate.audit().append_permit(permit, request)
+        });
+        let timeout = gate.generation.load().config.limits.log_timeout;
+        let receipt = pending.written(gate.audit(), timeout).await?;
+        tracing::debug!(id = self.id, "record: written");
+        Ok(receipt)
     }
 
     /// What was asked for, in a few words for the workload.
-    pub(super) fn subject(&self) -> String {
+    pub(super) fn redacted_subject(&self) -> String {
+        let subject = self.subject();
+        let subject = self.client.gate.matcher().redact(&subject).into_owned();
+        printable(clipped(&subject, MAX_SUBJECT)).into()
+    }
+
+    fn subject(&self) -> String {
         let method = self
             .method
             .as_ref()
@@ -114,13 +134,12 @@ impl RequestContext {
         }
     }
 
-    fn record(
+    /// Gives `write` the request's own fields, with aliases in place of secrets, to add a verdict to.
+    fn with_decision<T>(
         &self,
         matcher: &SecretMatcher,
-        reason: &'static str,
-        rule: Option<&str>,
-        refused: Option<(&str, bool)>,
-    ) -> Option<Ticket> {
+        write: impl FnOnce(Decision<'_>) -> T,
+    ) -> T {
         self.is_decided.store(true, Ordering::Relaxed);
         let host = self.target.as_ref().map(|target| target.host.bare());
         let host = host.as_deref().map(|host| matcher.redact(host));
@@ -129,13 +148,14 @@ impl RequestContext {
             .as_ref()
             .map(|method| matcher.redact(method.as_str()));
         let path = self.path.as_ref().map(|path| matcher.redact(path.path()));
-        self.client.gate.audit().append(Event::Decision(&Decision {
+        let findings = self.findings.lock();
+        write(Decision {
             id: &self.id,
-            decision: if refused.is_some() { "deny" } else { "allow" },
-            reason,
-            rule,
-            detail: refused.map(|(detail, _)| detail),
-            expected: refused.is_some_and(|(_, expected)| expected),
+            decision: "deny",
+            reason: "",
+            rule: None,
+            detail: None,
+            expected: false,
             protocol: self.protocol,
             ingress: self.ingress,
             client: &self.client.name,
@@ -145,9 +165,15 @@ impl RequestContext {
                 .as_deref()
                 .map(|method| clipped(method, MAX_LOGGED_METHOD)),
             path: path.as_deref().map(|path| clipped(path, MAX_LOGGED_PATH)),
-            credentials: &self.credentials,
-            hooks: &self.hooks,
-        }))
+            credentials: &findings.credentials,
+            hooks: &findings.hooks,
+        })
+    }
+}
+
+impl Findings {
+    pub(super) fn is_empty(&self) -> bool {
+        self.operation.is_none() && self.credentials.is_empty() && self.hooks.is_empty()
     }
 }
 

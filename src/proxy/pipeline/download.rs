@@ -9,11 +9,10 @@ use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{Response, Version};
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 
-use super::hop_by_hop;
 use super::scrubbed::Scrubbed;
 use super::transfer::Transfer;
+use crate::http::{ResponseBody, hop_by_hop};
 use crate::proxy::credentials::SecretMatcher;
 use crate::proxy::upstream::{Lease, UpstreamError};
 use crate::util::text::with_causes;
@@ -26,7 +25,7 @@ pub(crate) struct Download {
 
 enum Source {
     Own(Bytes),
-    Origin(Incoming),
+    Origin(ResponseBody),
     Scrubbed(Box<Scrubbed>),
     Broken,
 }
@@ -41,7 +40,7 @@ impl Download {
 
     /// Passes on an origin's response, with aliases in place of any of `secrets`.
     pub(super) fn relay(
-        response: Response<Incoming>,
+        response: Response<ResponseBody>,
         transfer: &Arc<Transfer>,
         lease: Lease,
         secrets: Option<Arc<SecretMatcher>>,
@@ -93,9 +92,7 @@ impl Body for Download {
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let next = match &mut self.source {
             Source::Own(text) => (!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))),
-            Source::Origin(body) => {
-                ready!(Pin::new(body).poll_frame(cx)).map(|next| next.map_err(io::Error::other))
-            }
+            Source::Origin(body) => ready!(Pin::new(body).poll_frame(cx)),
             Source::Scrubbed(body) => ready!(body.poll_frame(cx)),
             Source::Broken => {
                 return Poll::Ready(Some(Err(io::Error::other("the response was cut short"))));

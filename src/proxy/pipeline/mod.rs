@@ -1,11 +1,10 @@
 //! The one path that every request takes, and the state that it runs on.
 //!
 //! ```text
-//! parse target -> policy -> approval -> hooks -> record -> resolve -> vet -> swap aliases -> send
+//! parse > policy > approval > service check > hooks > record > resolve > vet > credentials > send
 //! ```
 
 mod approver;
-mod body;
 mod builder;
 mod connection;
 mod context;
@@ -27,7 +26,6 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use secrecy::SecretString;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 pub use approver::{Approval, Approver, Question};
@@ -38,14 +36,14 @@ pub(crate) use download::Download;
 use registry::ConnectionRegistry;
 pub use transfer::TransferInfo;
 pub(crate) use tunnel::{Tunnel, TunnelRejection};
-pub(crate) use upload::Upload;
 pub(crate) use websocket::WebSocket;
 
 use crate::audit::Audit;
 use crate::config::{Config, ConfigError};
-use crate::http::{Head, Origin, coding, hop_by_hop, is_gate_header};
-use crate::proxy::credentials::{LiveSecret, SecretMatcher, Vault};
+use crate::http::MemoryBudget;
+use crate::proxy::credentials::{SecretMatcher, Vault};
 use crate::proxy::hooks::{Embedded, Hooks};
+use crate::proxy::services::Services;
 use crate::proxy::tls::LeafCache;
 use crate::proxy::upstream::{Local, Upstream};
 
@@ -59,8 +57,8 @@ pub struct Gate {
     checks_clients: bool,
     local: Arc<Local>,
     registry: ConnectionRegistry,
-    /// Bytes of request bodies that may be held for hooks.
-    body_budget: Arc<Semaphore>,
+    /// Bytes of request bodies that may be held for checks.
+    body_budget: MemoryBudget,
     reloading: tokio::sync::Mutex<()>,
     reloaded: tokio::sync::Notify,
     stop_request: CancellationToken,
@@ -71,9 +69,8 @@ pub struct Gate {
 struct Generation {
     config: Arc<Config>,
     vault: Vault,
-    hooks: Hooks,
+    services: Services,
     upstream: Upstream,
-    proxy_token: Option<LiveSecret>,
 }
 
 const MAX_OWN_RESPONSE: usize = 1 << 20;
@@ -107,16 +104,13 @@ impl Gate {
     }
 
     /// Finds every secret that the gate has held, and puts aliases in their place.
-    pub fn matcher(&self) -> Arc<SecretMatcher> {
+    pub(crate) fn matcher(&self) -> Arc<SecretMatcher> {
         self.generation.load().vault.matcher()
     }
 
     /// The password that clients must give, if any.
-    pub async fn proxy_token(&self) -> anyhow::Result<Option<Arc<SecretString>>> {
-        match &self.generation.load_full().proxy_token {
-            Some(token) => token.current().await.map(Some),
-            None => Ok(None),
-        }
+    pub(crate) async fn proxy_token(&self) -> anyhow::Result<Option<Arc<SecretString>>> {
+        self.generation.load_full().vault.proxy_token().await
     }
 
     /// Puts one more of the gate's own ports out of every workload's reach.
@@ -191,7 +185,7 @@ impl Gate {
 
     /// Sends the gate's own request to an endpoint that the config names, by way of the configured
     /// DNS servers, proxy and roots. The policy does not apply, and nothing is logged.
-    pub async fn call(
+    pub(crate) async fn call(
         &self,
         request: http::Request<Bytes>,
     ) -> anyhow::Result<http::Response<Bytes>> {
@@ -205,7 +199,7 @@ impl Gate {
     }
 
     /// The key of `[auto_review]`, if it has one.
-    pub async fn reviewer_key(&self) -> anyhow::Result<Option<Arc<SecretString>>> {
+    pub(crate) async fn reviewer_key(&self) -> anyhow::Result<Option<Arc<SecretString>>> {
         self.generation.load_full().vault.reviewer_key().await
     }
 
@@ -215,6 +209,20 @@ impl Gate {
 
     pub(crate) fn closing(&self) -> &CancellationToken {
         &self.closing
+    }
+
+    fn is_current(&self, generation: &Arc<Generation>) -> bool {
+        Arc::ptr_eq(&self.generation.load(), generation)
+    }
+
+    async fn reloaded_until(&self, holds: impl Fn(&Generation) -> bool) {
+        loop {
+            let reloaded = self.reloaded.notified();
+            if holds(&self.generation.load_full()) {
+                return;
+            }
+            reloaded.await;
+        }
     }
 
     async fn shut_down(&self, signal: ShutdownSignal, timeout: Duration) {
@@ -236,20 +244,12 @@ impl Generation {
         local: &Arc<Local>,
     ) -> Result<Self, ConfigError> {
         let config = Arc::new(config);
-        let proxy_token = match config.serve.proxy_token.as_ref().filter(|_| checks_clients) {
-            Some(source) => {
-                let token = LiveSecret::open(source).await;
-                Some(token.map_err(|error| {
-                    ConfigError::new("[serve] proxy_token", format!("{error:#}"))
-                })?)
-            }
-            None => None,
-        };
+        let hooks = Hooks::new(&config, embedded)?;
+        let previous = previous.map(|previous| &previous.vault);
         Ok(Self {
-            hooks: Hooks::new(&config, embedded)?,
-            vault: Vault::open(&config, previous.map(|previous| &previous.vault)).await?,
+            vault: Vault::open(&config, hooks, checks_clients, previous).await?,
+            services: Services::new(&config),
             upstream: Upstream::new(config.clone(), local.clone()),
-            proxy_token,
             config,
         })
     }

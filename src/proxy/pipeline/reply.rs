@@ -6,10 +6,9 @@ use http::{HeaderValue, Response, StatusCode};
 use super::transfer::Transfer;
 use super::{Download, RequestContext};
 use crate::policy::{Reason, Refusal};
+use crate::proxy::services::Denial;
 use crate::proxy::upstream::{SendError, UpstreamError};
-use crate::util::text::{clipped, printable};
-
-const MAX_SUBJECT: usize = 400;
+use crate::util::text::printable;
 
 impl RequestContext {
     /// Records a refusal, and words it for the client.
@@ -18,8 +17,24 @@ impl RequestContext {
         self.refusal_response(&refusal)
     }
 
+    /// The same, in a service's own protocol if the denial comes with that.
+    pub(super) async fn deny(&self, denial: Denial) -> Response<Download> {
+        if denial.operation.is_some() {
+            self.findings.lock().operation = denial.operation;
+        }
+        let Some(response) = denial.response else {
+            return self.reject(denial.refusal).await;
+        };
+        self.refuse(&denial.refusal).await;
+        Self::with_reason(response.map(Download::own), &denial.refusal)
+    }
+
     fn refusal_response(&self, refusal: &Refusal) -> Response<Download> {
-        let mut response = self.text(refusal.reason.status(), |subject| refusal.words(subject));
+        let response = self.text(refusal.reason.status(), |subject| refusal.words(subject));
+        Self::with_reason(response, refusal)
+    }
+
+    fn with_reason(mut response: Response<Download>, refusal: &Refusal) -> Response<Download> {
         let headers = response.headers_mut();
         headers.insert(
             "x-egressgate-reason",
@@ -41,7 +56,7 @@ impl RequestContext {
         self.text(fault.status(), |subject| {
             format!(
                 "egressgate could not complete {} ({}).\nThe policy allows it: this is a fault upstream.\n",
-                printable(subject),
+                subject,
                 printable(&fault.cause)
             )
         })
@@ -49,7 +64,7 @@ impl RequestContext {
 
     fn text(&self, status: StatusCode, words: impl FnOnce(&str) -> String) -> Response<Download> {
         let matcher = self.client.gate.matcher();
-        let words = words(clipped(&matcher.redact(&self.subject()), MAX_SUBJECT));
+        let words = words(&self.redacted_subject());
         let mut response = Response::new(Download::own(matcher.redact(&words).into_owned().into()));
         *response.status_mut() = status;
         let headers = response.headers_mut();
@@ -68,7 +83,7 @@ impl Transfer {
         self.fail(&failure).await;
         let response = match &failure {
             SendError::Refused(refusal) => self.context.refusal_response(refusal),
-            SendError::UpstreamError(fault) => self.context.fault_response(fault),
+            SendError::Failed(fault) => self.context.fault_response(fault),
         };
         let _ = self.status.set(response.status().as_u16());
         response

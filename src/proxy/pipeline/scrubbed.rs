@@ -11,12 +11,12 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
 use http_body::{Body, Frame};
 use http_body_util::BodyStream;
-use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::io::StreamReader;
 
+use crate::http::ResponseBody;
 use crate::http::coding::{self, Coding, Reader};
 use crate::proxy::credentials::{Scrubber, SecretMatcher};
 use crate::proxy::upstream::UpstreamError;
@@ -31,7 +31,7 @@ pub(super) struct Scrubbed {
 }
 
 enum Plaintext {
-    AsSent(Incoming),
+    AsSent(ResponseBody),
     /// The reader puts the trailers aside when it comes to them.
     Decoded(Reader, Arc<Mutex<Option<HeaderMap>>>),
     Ended,
@@ -81,7 +81,7 @@ impl Scrubbed {
     /// Also corrects `headers` for what the client will get: a compressed body arrives decoded.
     pub(super) fn new(
         headers: &mut HeaderMap,
-        body: Incoming,
+        body: ResponseBody,
         matcher: Arc<SecretMatcher>,
     ) -> Result<Self, UpstreamError> {
         let unreadable = || {
@@ -103,14 +103,12 @@ impl Scrubbed {
             headers.remove(CONTENT_ENCODING);
             let trailers = Arc::new(Mutex::new(None));
             let aside = trailers.clone();
-            let data = BodyStream::new(body)
-                .map_err(io::Error::other)
-                .map_ok(move |frame| {
-                    frame
-                        .into_data()
-                        .map_err(|frame| *aside.lock() = frame.into_trailers().ok())
-                        .unwrap_or_default()
-                });
+            let data = BodyStream::new(body).map_ok(move |frame| {
+                frame
+                    .into_data()
+                    .map_err(|frame| *aside.lock() = frame.into_trailers().ok())
+                    .unwrap_or_default()
+            });
             Plaintext::Decoded(
                 coding::decoded(coding, Box::pin(StreamReader::new(data))),
                 trailers,
@@ -173,7 +171,7 @@ impl Scrubbed {
         match &mut self.source {
             Plaintext::AsSent(body) => {
                 let frame = ready!(Pin::new(&mut *body).poll_frame(cx)).transpose();
-                match frame.map_err(io::Error::other)?.map(Frame::into_data) {
+                match frame?.map(Frame::into_data) {
                     Some(Ok(data)) if body.is_end_stream() => piece = data,
                     Some(Ok(data)) => return Poll::Ready(Ok(data)),
                     Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),

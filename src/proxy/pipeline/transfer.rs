@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{Generation, RequestContext, ShutdownSignal};
-use crate::audit::{Done, Event, Receipt};
+use crate::audit::{Done, Event};
 use crate::policy::{Permit, Refusal, Verdict};
 use crate::proxy::upstream::{ByteCounter, SendError};
 
@@ -64,25 +64,15 @@ impl Transfer {
         transfer
     }
 
-    /// Writes the decision, and waits until the kernel has it.
-    pub(super) async fn record(&self, judged_by: &Arc<Generation>) -> Result<Receipt<'_>, Refusal> {
-        let gate = &self.context.client.gate;
-        let ticket = self.context.record_permit(&self.permit);
-        // A reload that came while hooks ran did not see this transfer.
-        let current = gate.generation.load_full();
-        if !Arc::ptr_eq(&current, judged_by) {
-            self.recheck(&current)?;
-        }
-        gate.audit
-            .receipt(&self.permit, ticket, current.config.limits.log_timeout)
-            .await
-    }
-
     /// Whether `generation` allows what is under way.
     pub(super) fn recheck(&self, generation: &Generation) -> Result<(), Refusal> {
         let policy = &generation.config.policy;
-        let verdict = match &self.context.intent {
-            Some(intent) => policy.judge(intent),
+        let verdict = match &self.context.attrs {
+            Some(attrs) => {
+                let findings = self.context.findings.lock();
+                (generation.vault).recheck(attrs, &findings.credentials, &findings.hooks)?;
+                policy.judge(attrs)
+            }
             None => policy.judge_tunnel(self.permit.target()),
         };
         let permit = match &verdict {
@@ -98,7 +88,7 @@ impl Transfer {
     /// Notes why there is no answer from the origin.
     pub(super) async fn fail(&self, failure: &SendError) {
         match failure {
-            SendError::UpstreamError(fault) => self.cut_short(&fault.cause),
+            SendError::Failed(fault) => self.cut_short(&fault.cause),
             SendError::Refused(refusal) if self.refusal.set(refusal.clone()).is_ok() => {
                 self.context.refuse(refusal).await;
                 self.finish();

@@ -8,6 +8,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::net::tcp::ReadHalf;
 
+use super::stages::approval;
 use super::transfer::Transfer;
 use super::{Download, Generation, RequestContext};
 use crate::audit::Protocol;
@@ -34,17 +35,19 @@ impl RequestContext {
     /// Takes a tunnel down the path, as far as the connection to its origin.
     pub(crate) async fn tunnel(mut self, target: Target) -> Result<Tunnel, Box<TunnelRejection>> {
         (self.protocol, self.method) = (Protocol::Tunnel, Some(Method::CONNECT));
-        let mut generation = self.client.gate.generation.load_full();
-        let permit = match self.permit_tunnel(&mut generation, &target).await {
-            Ok(permit) => permit,
+        let (permit, generation) = match self.permit_tunnel(&target).await {
+            Ok(permitted) => permitted,
             Err(refusal) => return Err(self.refuse_connection(refusal).await),
         };
-        let transfer = Transfer::begin(self, permit);
+        let transfer = Transfer::begin(self, permit.clone());
         let opened = async {
-            generation
-                .upstream
-                .tunnel(&transfer.record(&generation).await?)
-                .await
+            let receipt = transfer.context.record_permit(permit).await?;
+            // A reload that came before the transfer began has not judged it.
+            let current = transfer.context.client.gate.generation.load_full();
+            if !Arc::ptr_eq(&current, &generation) {
+                transfer.recheck(&current)?;
+            }
+            generation.upstream.tunnel(&receipt).await
         };
         match opened.await {
             Ok((origin, address)) => {
@@ -59,7 +62,7 @@ impl RequestContext {
             Err(failure) => {
                 let socks_reply = match &failure {
                     SendError::Refused(refusal) => refusal.reason.socks_reply(),
-                    SendError::UpstreamError(fault) => fault.socks_reply(),
+                    SendError::Failed(fault) => fault.socks_reply(),
                 };
                 Err(Box::new(TunnelRejection {
                     response: transfer.give_up(failure).await,
@@ -77,13 +80,10 @@ impl RequestContext {
         })
     }
 
-    async fn permit_tunnel(
-        &self,
-        generation: &mut Arc<Generation>,
-        target: &Target,
-    ) -> Result<Permit, Refusal> {
+    async fn permit_tunnel(&self, target: &Target) -> Result<(Permit, Arc<Generation>), Refusal> {
+        let generation = self.client.gate.generation.load_full();
         let judge = |generation: &Generation| generation.config.policy.judge_tunnel(target);
-        match judge(generation) {
+        match judge(&generation) {
             Verdict::Deny(refusal) => Err(refusal),
             _ if generation
                 .vault
@@ -92,10 +92,8 @@ impl RequestContext {
             {
                 Err(leak())
             }
-            Verdict::Allow(permit) => Ok(permit),
-            Verdict::Ask(undecided) => {
-                Box::pin(self.settle(generation, undecided, target, None, judge)).await
-            }
+            Verdict::Allow(permit) => Ok((permit, generation)),
+            Verdict::Ask(_) => Box::pin(approval::for_tunnel(self, generation, judge)).await,
         }
     }
 }

@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderMap, HeaderValue, Response};
-use hyper::body::Incoming;
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::hop_by_hop;
 use super::transfer::Transfer;
 use crate::http::{FrameReader, MAX_CONTROL_PAYLOAD};
+use crate::http::{ResponseBody, hop_by_hop};
 use crate::proxy::credentials::{LeakDetector, Scrubber, SecretMatcher, leak};
 use crate::proxy::upstream::{ByteCounter, UpstreamError, both_ways};
 
@@ -44,7 +43,7 @@ const BUFFER: usize = 16 << 10;
 impl WebSocket {
     /// Takes a 101. Any other switch would be a stream that nothing inspects.
     pub(super) fn accept(
-        response: &mut Response<Incoming>,
+        response: &mut Response<ResponseBody>,
         was_asked: bool,
         transfer: &Arc<Transfer>,
         matcher: &Arc<SecretMatcher>,

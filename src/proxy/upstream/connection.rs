@@ -16,10 +16,10 @@ use super::dial::DialAuthority;
 use super::pool::MAX_STREAMS;
 use super::{SendError, Upstream, UpstreamError};
 use crate::config::UpstreamProxy;
+use crate::http::Upload;
 use crate::http::stream::{HTTP1_BUFFER, Stream};
 use crate::http::{MAX_HEAD, MAX_HEADERS};
-use crate::http::{Outbound, Transport};
-use crate::proxy::pipeline::Upload;
+use crate::http::{RequestHead, Transport};
 
 pub(super) struct Connection {
     pub(super) sender: Sender,
@@ -114,12 +114,12 @@ impl Sender {
     /// Spells the request for this connection. `proxy` is the one that reads it, if any.
     pub(super) fn request(
         &self,
-        outbound: Outbound,
+        outbound: RequestHead,
         body: Upload,
         transport: Transport,
         proxy: Option<&UpstreamProxy>,
     ) -> Result<Request<Upload>, UpstreamError> {
-        let Outbound {
+        let RequestHead {
             method,
             path,
             mut headers,

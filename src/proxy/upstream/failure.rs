@@ -13,7 +13,7 @@ pub(crate) enum SendError {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
-    UpstreamError(#[from] UpstreamError),
+    Failed(#[from] UpstreamError),
 }
 
 /// A failure upstream. It is not a refusal.

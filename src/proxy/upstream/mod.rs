@@ -19,7 +19,7 @@ use std::sync::Arc;
 use http::{Request, Response};
 use hyper::body::Incoming;
 
-use crate::http::{Outbound, Transport};
+use crate::http::{RequestHead, Transport};
 pub(crate) use connection::http2_limits;
 use dial::DialAuthority;
 pub(crate) use failure::{SendError, UpstreamError};
@@ -33,9 +33,9 @@ pub(crate) use tunnel::{ByteCounter, both_ways, relay};
 
 use crate::audit::Receipt;
 use crate::config::Config;
+use crate::http::Upload;
 use crate::http::stream::PeekableStream;
 use crate::policy::Target;
-use crate::proxy::pipeline::Upload;
 
 /// The resolver, the dialler and the pool of one policy. A reload makes a new one, so that no
 /// connection outlives the address policy that vetted it.
@@ -61,7 +61,7 @@ impl Upstream {
     /// A connection on which to send one recorded request.
     pub(crate) async fn route<'a>(
         &'a self,
-        receipt: &Receipt<'a>,
+        receipt: &'a Receipt,
         transport: Transport,
     ) -> Result<Route<'a>, SendError> {
         Route::open(self, DialAuthority::Recorded(receipt.permit()), transport).await
@@ -70,18 +70,24 @@ impl Upstream {
     /// A stream to the host of a recorded tunnel, and the address that was dialled.
     pub(crate) async fn tunnel(
         &self,
-        receipt: &Receipt<'_>,
+        receipt: &Receipt,
     ) -> Result<(PeekableStream, SocketAddr), SendError> {
         self.stream(DialAuthority::Recorded(receipt.permit()), self.deadline())
             .await
     }
 
-    /// Sends the gate's own request to an endpoint that the config names.
+    /// Sends the gate's own request, unless its URL is not one that the config names for that.
     pub(crate) async fn call(
         &self,
         request: Request<bytes::Bytes>,
     ) -> anyhow::Result<(Response<Incoming>, Lease)> {
         let (mut parts, body) = request.into_parts();
+        let url = url::Url::parse(&parts.uri.to_string())?;
+        let mut endpoints = self.config.own_endpoints();
+        anyhow::ensure!(
+            endpoints.any(|endpoint| endpoint.origin() == url.origin()),
+            "the policy names no such endpoint"
+        );
         let (transport, port) = match parts.uri.scheme_str() {
             Some("https") => (Transport::Tls, 443),
             _ => (Transport::Plain, 80),
@@ -94,7 +100,7 @@ impl Upstream {
         parts
             .headers
             .insert(http::header::HOST, authority.try_into()?);
-        let outbound = Outbound {
+        let outbound = RequestHead {
             method: parts.method,
             path: parts
                 .uri
@@ -106,7 +112,9 @@ impl Upstream {
             is_idempotent: false,
         };
         let route = Route::open(self, DialAuthority::Configured(&target), transport).await?;
-        Ok(route.send(outbound, Upload::own(body)).await?)
+        Ok(route
+            .exchange(outbound, Upload::new(body.into(), None))
+            .await?)
     }
 
     fn deadline(&self) -> tokio::time::Instant {

@@ -56,8 +56,7 @@ impl Upstream {
         self.dial(DialAuthority::Configured(&proxy.target), deadline)
             .await
             .map_err(|failure| {
-                let is_timeout =
-                    matches!(&failure, SendError::UpstreamError(fault) if fault.is_timeout);
+                let is_timeout = matches!(&failure, SendError::Failed(fault) if fault.is_timeout);
                 UpstreamError {
                     cause: format!("the upstream proxy cannot be reached: {failure}"),
                     is_timeout,

@@ -8,9 +8,9 @@ use hyper::body::Incoming;
 use super::connection::Connection;
 use super::dial::DialAuthority;
 use super::pool::{Key, Vetting};
-use super::{Lease, Outbound, SendError, Transport, Upstream, UpstreamError};
-use crate::policy::Target;
-use crate::proxy::pipeline::Upload;
+use super::{Lease, RequestHead, SendError, Transport, Upstream, UpstreamError};
+use crate::http::Upload;
+use crate::proxy::credentials::Outbound;
 
 /// An open connection to a vetted address, for one request.
 pub(crate) struct Route<'a> {
@@ -53,19 +53,29 @@ impl<'a> Route<'a> {
         })
     }
 
-    pub(crate) fn is_verified_tls_to(&self, target: &Target) -> bool {
-        self.key.transport.is_tls() && self.key.target == *target
-    }
-
     pub(crate) fn address(&self) -> SocketAddr {
         self.connection.address
     }
 
-    /// Sends the request. An origin may close an idle connection at any moment, so a request that
-    /// fails on one is sent again on a new one, if it never left or if it is safe to repeat.
+    /// Sends a workload's request.
     pub(crate) async fn send(
+        self,
+        outbound: Outbound,
+        body: Upload,
+    ) -> Result<(Response<Incoming>, Lease), SendError> {
+        #[expect(clippy::disallowed_methods, reason = "this connection is vetted")]
+        let head = outbound.reveal(&self.key.target, self.key.transport.is_tls());
+        let head = head.ok_or_else(|| {
+            UpstreamError::new("a secret leaves only over verified TLS to its own host")
+        })?;
+        self.exchange(head, body).await
+    }
+
+    /// An origin may close an idle connection at any moment, so a request that
+    /// fails on one is sent again on a new one, if it never left or if it is safe to repeat.
+    pub(super) async fn exchange(
         mut self,
-        mut outbound: Outbound,
+        mut outbound: RequestHead,
         mut body: Upload,
     ) -> Result<(Response<Incoming>, Lease), SendError> {
         let transport = self.key.transport;

@@ -4,6 +4,7 @@ mod bodies;
 mod declarative;
 mod persistent;
 mod programs;
+mod reloading;
 
 use crate::proxy::credentials::{ALIAS, SECRET, policy};
 use crate::proxy::fixture::*;

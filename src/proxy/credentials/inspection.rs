@@ -1,0 +1,202 @@
+//! From a head with aliases to one with secrets: screen, pass the hooks, authorize.
+//!
+//! Each value owns the head and has private fields, and `upstream` sends nothing but an
+//! [`Outbound`]. So no request leaves without the hooks that its own aliases call for.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use anyhow::ensure;
+
+use super::{Claims, SecretMatcher, Vault, leak};
+use crate::audit::Receipt;
+use crate::http::{Head, RequestBody, RequestHead};
+use crate::policy::{Reason, Refusal, RequestAttrs, Target};
+use crate::proxy::hooks::{HookSet, RequestView};
+
+/// A head with no real secret or misplaced alias, and the hooks that it must pass.
+pub(crate) struct Screened<'a, H> {
+    head: H,
+    claims: Claims,
+    hooks: HookSet<'a>,
+}
+
+/// A head that has passed its hooks.
+pub(crate) struct InspectedHead {
+    head: Head,
+    claims: Claims,
+}
+
+/// An inspected and recorded head, with the secrets that go into it as it is sent.
+pub(crate) struct Outbound {
+    head: Head,
+    secrets: Option<Box<Substitutions>>,
+    matcher: Arc<SecretMatcher>,
+}
+
+/// The parts of a head that secrets replace.
+#[derive(Default)]
+pub(super) struct Substitutions {
+    pub(super) headers: Vec<(http::HeaderName, http::HeaderValue)>,
+    pub(super) path: Option<http::uri::PathAndQuery>,
+}
+
+impl Vault {
+    /// Screens `head`, once it asks only for answers that the gate can search for secrets.
+    pub(crate) fn prepare(&self, mut head: Head) -> Result<Screened<'_, Head>, Refusal> {
+        if !self.matcher().is_empty() {
+            head.ask_for_plain_frames();
+        }
+        if self.guards(head.intent().target()) {
+            head.ask_for_readable_response();
+        }
+        self.screen(head)
+    }
+
+    /// Refuses a request with a real secret, a misplaced alias or a stranger's key in its head.
+    pub(crate) fn screen<H: Borrow<Head>>(&self, head: H) -> Result<Screened<'_, H>, Refusal> {
+        let claims = self.claims(head.borrow())?;
+        let of_credentials = claims
+            .credentials()
+            .flat_map(|spec| spec.hooks.iter().copied());
+        let hooks = (self.hooks).select(head.borrow().intent().target(), of_credentials);
+        Ok(Screened {
+            head,
+            claims,
+            hooks,
+        })
+    }
+
+    /// Refuses a real secret in what has been read of `body`, before anyone is shown it.
+    pub(crate) fn screen_body(&self, body: &RequestBody) -> Result<(), Refusal> {
+        match body.in_memory().any(|form| self.matcher().found_in(form)) {
+            true => Err(leak()),
+            false => Ok(()),
+        }
+    }
+
+    /// Fetches the secrets of a request whose decision is in the log.
+    pub(crate) async fn authorize(
+        &self,
+        inspected: InspectedHead,
+        receipt: &Receipt,
+    ) -> anyhow::Result<Outbound> {
+        let InspectedHead { head, claims } = inspected;
+        ensure!(
+            receipt.permit().target() == head.intent().target(),
+            "the record is of another destination"
+        );
+        let (secrets, matcher) = match claims.0.is_empty() {
+            true => (None, self.matcher()),
+            false => {
+                let (secrets, matcher) = self.substitutions(&head, claims).await?;
+                (Some(Box::new(secrets)), matcher)
+            }
+        };
+        Ok(Outbound {
+            head,
+            secrets,
+            matcher,
+        })
+    }
+
+    /// Whether a request that left under an earlier config, with these credentials and past these
+    /// hooks, may go on under this one.
+    pub(crate) fn recheck(
+        &self,
+        attrs: &RequestAttrs,
+        credentials: &[String],
+        passed: &[String],
+    ) -> Result<(), Refusal> {
+        let mut of_credentials = Vec::<usize>::new();
+        for name in credentials {
+            let mut all = self.credentials.iter();
+            let Some(credential) = all.find(|c| c.spec.name == *name && c.serves(attrs.target()))
+            else {
+                let detail = format!("the credential `{name}` is no longer for this host");
+                return Err(Refusal::new(Reason::CredentialMisuse, detail));
+            };
+            of_credentials.extend(&credential.spec.hooks);
+        }
+        let hooks = self.hooks.select(attrs.target(), of_credentials);
+        hooks.recheck(attrs, passed)
+    }
+}
+
+impl<'a, H: Borrow<Head>> Screened<'a, H> {
+    pub(crate) fn head(&self) -> &Head {
+        self.head.borrow()
+    }
+
+    /// The names of the credentials whose aliases it carries.
+    pub(crate) fn credentials(&self) -> Vec<&str> {
+        self.claims.names()
+    }
+
+    pub(crate) fn hooks(&self) -> &HookSet<'a> {
+        &self.hooks
+    }
+
+    /// The hooks' checks that need neither a program nor the body.
+    pub(crate) fn check_filters(&self) -> Result<(), Refusal> {
+        (self.hooks).screen(self.head().intent(), self.head().is_websocket())
+    }
+}
+
+impl Screened<'_, Head> {
+    /// Runs the hooks. `body` is the decoded body, if any of them reads it.
+    pub(crate) async fn inspect(
+        self,
+        id: &str,
+        body: Option<&[u8]>,
+    ) -> Result<InspectedHead, Refusal> {
+        let view = RequestView {
+            id,
+            head: &self.head,
+            credentials: &self.credentials(),
+            body,
+        };
+        self.hooks.inspect(view).await?;
+        Ok(InspectedHead {
+            head: self.head,
+            claims: self.claims,
+        })
+    }
+}
+
+impl InspectedHead {
+    pub(crate) fn head(&self) -> &Head {
+        &self.head
+    }
+
+    pub(crate) fn into_head(self) -> Head {
+        self.head
+    }
+}
+
+impl Outbound {
+    /// Takes this request's secrets out of its response.
+    pub(crate) fn matcher(&self) -> &Arc<SecretMatcher> {
+        &self.matcher
+    }
+
+    /// The head as the workload wrote it, with aliases.
+    pub(crate) fn into_head(self) -> Head {
+        self.head
+    }
+
+    /// The head with its secrets, for a connection to `target`. `None` if it may not go there.
+    pub(crate) fn reveal(self, target: &Target, is_verified_tls: bool) -> Option<RequestHead> {
+        if self.head.intent().target() != target || (self.secrets.is_some() && !is_verified_tls) {
+            return None;
+        }
+        let mut head = self.head.into_request_head();
+        if let Some(secrets) = self.secrets {
+            head.path = secrets.path.unwrap_or(head.path);
+            for (name, value) in secrets.headers {
+                head.headers.insert(name, value);
+            }
+        }
+        Some(head)
+    }
+}

@@ -1,0 +1,39 @@
+//! The policy's verdict, and an approval if it asks for one.
+
+use super::{Request, approval};
+use crate::policy::{Permit, Refusal, Verdict};
+use crate::proxy::pipeline::{Generation, RequestContext};
+
+/// A request that the policy allows, or that the approver has.
+pub(super) struct Permitted(Request, Permit);
+
+pub(super) async fn judge(
+    context: &RequestContext,
+    mut request: Request,
+) -> Result<Permitted, Refusal> {
+    let permit = match request
+        .generation
+        .config
+        .policy
+        .judge(request.head.intent())
+    {
+        Verdict::Allow(permit) => permit,
+        Verdict::Deny(refusal) => return Err(refusal),
+        Verdict::Ask(_) => {
+            let attrs = request.head.intent().clone();
+            let judge = |generation: &Generation| generation.config.policy.judge(&attrs);
+            let approved = approval::for_request(context, &mut request, judge);
+            let (permit, judged_by) = Box::pin(approved).await?;
+            request.generation = judged_by;
+            permit
+        }
+    };
+    tracing::debug!(id = context.id, rule = &**permit.rule(), "policy: allowed");
+    Ok(Permitted(request, permit))
+}
+
+impl Permitted {
+    pub(super) fn into_parts(self) -> (Request, Permit) {
+        (self.0, self.1)
+    }
+}

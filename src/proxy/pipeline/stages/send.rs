@@ -1,0 +1,128 @@
+//! The last stages: record, resolve and vet, put the secrets in, and send.
+
+use std::sync::Arc;
+
+use http::{Response, StatusCode};
+
+use super::hooks::Inspected;
+use super::{Answered, Request};
+use crate::audit::Receipt;
+use crate::http::{ResponseBody, ResponseFilter};
+use crate::policy::Refusal;
+use crate::proxy::credentials::{InspectedHead, SecretMatcher};
+use crate::proxy::pipeline::context::Findings;
+use crate::proxy::pipeline::transfer::Transfer;
+use crate::proxy::pipeline::{Download, WebSocket, upload};
+use crate::proxy::upstream::{Lease, SendError, UpstreamError};
+
+/// A request whose decision is in the log.
+pub(super) struct Recorded(Request<InspectedHead>, Receipt, Vec<ResponseFilter>);
+
+/// The record of a request that has to start again, and what it says.
+pub(super) struct EarlierRecord(Receipt, Findings);
+
+pub(super) enum Attempt {
+    Answered(Answered),
+    /// A reload came first, and nothing was sent.
+    Superseded(Box<(Request, EarlierRecord)>),
+}
+
+impl Recorded {
+    /// Writes the decision, unless an earlier record of this request says the same.
+    pub(super) async fn write(
+        transfer: &Transfer,
+        inspected: Inspected,
+        earlier: Option<EarlierRecord>,
+    ) -> Result<Self, Refusal> {
+        let (request, permit, filters) = inspected.into_parts();
+        let context = &transfer.context;
+        let renewed = earlier
+            .filter(|EarlierRecord(_, findings)| *findings == *context.findings.lock())
+            .and_then(|EarlierRecord(receipt, _)| receipt.renew(&permit));
+        let receipt = match renewed {
+            Some(receipt) => receipt,
+            None => context.record_permit(permit).await?,
+        };
+        Ok(Self(request, receipt, filters))
+    }
+
+    pub(super) async fn send(self, transfer: &Arc<Transfer>) -> Result<Attempt, SendError> {
+        let Self(request, receipt, filters) = self;
+        let context = &transfer.context;
+        let superseded = |request: Request, receipt| {
+            let earlier = EarlierRecord(receipt, context.findings.lock().clone());
+            Ok(Attempt::Superseded(Box::new((
+                request.restart(context),
+                earlier,
+            ))))
+        };
+        if !context.client.gate.is_current(&request.generation) {
+            return superseded(request.map_head(InspectedHead::into_head), receipt);
+        }
+        let Request {
+            head,
+            body,
+            generation,
+            approvals,
+        } = request;
+        let (transport, is_websocket) = (head.head().transport(), head.head().is_websocket());
+
+        let route = generation.upstream.route(&receipt, transport).await?;
+        *transfer.address.lock() = Some(route.address());
+        tracing::debug!(id = context.id, address = %route.address(), "upstream: connected");
+
+        let outbound = generation.vault.authorize(head, &receipt).await;
+        let outbound = outbound.map_err(|error| UpstreamError::new(error.to_string()))?;
+        // Both the connection and a secret's command may have taken long.
+        if !context.client.gate.is_current(&generation) {
+            drop(route);
+            let request = Request {
+                head: outbound.into_head(),
+                body,
+                generation,
+                approvals,
+            };
+            return superseded(request, receipt);
+        }
+
+        let is_guarded = generation.vault.guards(receipt.permit().target());
+        // No check sees trailers, so none go where a hook, a service or a credential has a say.
+        let passes_trailers = !is_guarded && context.findings.lock().is_empty();
+        let matcher = outbound.matcher().clone();
+        let upload = upload::monitored(body, transfer, &matcher, passes_trailers);
+        let (response, lease) = route.send(outbound, upload).await?;
+        *transfer.address.lock() = lease.address();
+        tracing::debug!(
+            id = context.id,
+            status = response.status().as_u16(),
+            "upstream: answered"
+        );
+
+        let mut response = response.map(ResponseBody::Origin);
+        for filter in filters {
+            let filtered = filter(response).await;
+            response = filtered.map_err(|e| UpstreamError::during("reading the response", &e))?;
+        }
+        let answered = answer(transfer, response, lease, is_websocket, matcher, is_guarded)?;
+        Ok(Attempt::Answered(answered))
+    }
+}
+
+fn answer(
+    transfer: &Arc<Transfer>,
+    mut response: Response<ResponseBody>,
+    lease: Lease,
+    is_websocket: bool,
+    matcher: Arc<SecretMatcher>,
+    is_guarded: bool,
+) -> Result<Answered, UpstreamError> {
+    let websocket = (response.status() == StatusCode::SWITCHING_PROTOCOLS)
+        .then(|| WebSocket::accept(&mut response, is_websocket, transfer, &matcher, is_guarded))
+        .transpose()?;
+    let mut response = Download::relay(response, transfer, lease, is_guarded.then_some(matcher))?;
+    if websocket.is_some() {
+        WebSocket::announce(response.headers_mut());
+    }
+    let _ = transfer.status.set(response.status().as_u16());
+    Ok((response, websocket))
+}

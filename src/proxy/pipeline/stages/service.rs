@@ -1,0 +1,44 @@
+//! The service check: what a request would do at a service that the gate understands.
+
+use super::policy::Permitted;
+use super::{Request, approval};
+use crate::http::ResponseFilter;
+use crate::policy::Permit;
+use crate::proxy::pipeline::{Generation, RequestContext};
+use crate::proxy::services::{Denial, Exchange, MAX_BODY};
+
+/// A request that every service of its host has passed, with their filters for its response.
+pub(super) struct Checked(Request, Permit, Vec<ResponseFilter>);
+
+pub(super) async fn check(
+    context: &RequestContext,
+    permitted: Permitted,
+) -> Result<Checked, Denial> {
+    let (mut request, mut permit) = permitted.into_parts();
+    let mut filters = Vec::new();
+    for service in request.generation.services.of(permit.target()) {
+        let exchange = Exchange {
+            head: &mut request.head,
+            body: &mut request.body,
+            limits: context.client.read_limits(MAX_BODY),
+        };
+        let finding = service.check(exchange).await?;
+        tracing::debug!(id = context.id, "service: passed");
+        if finding.operation.is_some() {
+            context.findings.lock().operation = finding.operation;
+        }
+        if let Some(rule) = &finding.ask {
+            let judge = |generation: &Generation| generation.config.policy.ask_about(&permit, rule);
+            // The request keeps the generation that checked it, so a reload starts it again.
+            (permit, _) = Box::pin(approval::for_request(context, &mut request, judge)).await?;
+        }
+        filters.extend(finding.response_filter);
+    }
+    Ok(Checked(request, permit, filters))
+}
+
+impl Checked {
+    pub(super) fn into_parts(self) -> (Request, Permit, Vec<ResponseFilter>) {
+        (self.0, self.1, self.2)
+    }
+}
