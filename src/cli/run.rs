@@ -14,9 +14,10 @@ use crate::cli::summary::{Closing, Tracker};
 use crate::config::Config;
 use crate::proxy::pipeline::Approver;
 use crate::proxy::tls::Authority;
-use crate::sandbox::{Ending, Job, Outcome, Runner};
+use crate::sandbox::{Ending, Outcome, signal};
 use crate::tools::codex_hooks::SOCKET_VARIABLE;
 use crate::util::text::printable;
+use crate::workload::run::{Job, Runner};
 
 const REFUSED: u8 = 3;
 pub(super) const GATE_FAILED: u8 = 125;
@@ -221,11 +222,7 @@ fn publish(closing: &Closing) {
 fn die_of_interrupt(finished: &Finished) {
     if matches!(finished.outcome, Ok(Outcome { ending: Ending::Ended(status), .. }) if status.signal().is_some())
     {
-        // SAFETY: sets no handler, and takes no pointer.
-        unsafe {
-            libc::signal(libc::SIGINT, libc::SIG_DFL);
-            libc::raise(libc::SIGINT);
-        }
+        signal::die_of(libc::SIGINT);
     }
 }
 

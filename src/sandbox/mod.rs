@@ -1,89 +1,68 @@
-//! Runs a command with the gate as its only way out.
+//! Namespaces for one command. It takes a plain description, and hands back listening sockets.
 
-mod environment;
 #[cfg(target_os = "linux")]
 mod linux;
+pub(crate) mod signal;
 #[cfg(not(target_os = "linux"))]
-#[path = "unsupported.rs"]
-mod linux;
-mod signals;
-mod terminal;
-mod unisolated;
+mod unsupported;
 
-use std::ffi::OsString;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::PathBuf;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitStatus;
-use std::sync::Arc;
 
-pub(crate) use linux::apparmor_profile;
+use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
-use crate::proxy::pipeline::Gate;
+#[cfg(target_os = "linux")]
+pub(crate) use linux::{Paths, Sandbox, apparmor_profile, original_destination};
+#[cfg(not(target_os = "linux"))]
+pub(crate) use unsupported::{Sandbox, apparmor_profile, original_destination};
 
-/// What to run.
-#[derive(Clone, Debug, Default)]
-pub struct Job {
-    /// The program and its arguments.
-    pub command: Vec<OsString>,
-    /// Variables to set, beside the gate's own.
-    pub variables: Vec<(OsString, OsString)>,
-    /// Unix sockets of the host that the command may reach, beside the policy's. They must exist.
-    pub sockets: Vec<PathBuf>,
+/// The source of captured connections: the first address of 198.18.0.0/15, which is never routed.
+pub(crate) const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+
+pub(crate) const LOOPBACKS: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::LOCALHOST),
+    IpAddr::V6(Ipv6Addr::LOCALHOST),
+];
+
+/// The ports that the sandbox listens on.
+#[derive(Default)]
+pub(crate) struct Network {
+    /// Loopback addresses that lead to the host's, and whether the policy calls each `localhost`.
+    pub(crate) host_services: BTreeMap<SocketAddr, bool>,
+    /// The ports to capture where the kernel cannot capture them all.
+    pub(crate) ports: BTreeSet<u16>,
 }
 
-/// Where a command will run.
-pub struct Runner(Option<linux::Sandbox>);
+/// What a listening socket is for.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Role {
+    /// The port that the proxy variables name.
+    Proxy,
+    /// The DNS stub.
+    Dns,
+    /// Gets the connections to every port, through the kernel's NAT.
+    Redirected,
+    /// Gets the connections to its own port.
+    Port,
+    /// Stands for the same address on the host.
+    HostService { by_name: bool },
+}
 
 /// How a run went.
 #[derive(Debug)]
-pub struct Outcome {
-    /// What became of the command.
-    pub ending: Ending,
+pub(crate) struct Outcome {
+    pub(crate) ending: Ending,
     /// What the user should be told, as sentences.
-    pub notices: Vec<String>,
+    pub(crate) notices: Vec<String>,
 }
 
 /// What became of a command.
 #[derive(Debug)]
-pub enum Ending {
+pub(crate) enum Ending {
     /// It ran.
     Ended(ExitStatus),
     /// It could not be executed.
     NotStarted(io::Error),
-}
-
-impl Runner {
-    /// Makes a sandbox, for `user` if root names one. The process must have no other thread yet.
-    pub fn isolated(user: Option<&str>, config: &Config) -> anyhow::Result<Self> {
-        linux::Sandbox::fork(user, config).map(Some).map(Self)
-    }
-
-    /// The host as it is. The command gets the proxy variables, and is free to ignore them.
-    pub fn unisolated() -> Self {
-        Self(None)
-    }
-
-    /// Runs `job` to its end. `gate_files`, such as the log, are kept from being tampered with.
-    pub async fn run(
-        &mut self,
-        gate: &Arc<Gate>,
-        job: &Job,
-        gate_files: &[PathBuf],
-    ) -> anyhow::Result<Outcome> {
-        let terminal = terminal::Terminal::remember();
-        let outcome = match &mut self.0 {
-            Some(sandbox) => sandbox.run(gate, job, gate_files).await,
-            None => unisolated::run(gate, job).await,
-        };
-        let was_killed = match &outcome {
-            Ok(Outcome {
-                ending: Ending::Ended(status),
-                ..
-            }) => status.code().is_none(),
-            other => other.is_err(),
-        };
-        terminal.inspect(|terminal| terminal.take_back(was_killed));
-        outcome
-    }
 }

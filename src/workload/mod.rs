@@ -1,4 +1,5 @@
 //! What a workload is given so that it uses the gate: its variables and files.
 
 pub mod env;
+pub(crate) mod run;
 pub mod sidecar;

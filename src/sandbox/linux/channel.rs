@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::files::Rule;
-use super::network::Role;
+use crate::sandbox::Role;
 
 /// One end of the conversation. Both ends are this program, so each trusts what it reads.
 pub(super) struct Channel(UnixStream);
@@ -24,7 +24,7 @@ pub(super) struct Channel(UnixStream);
 pub(super) enum Order {
     /// The user namespace has its ids.
     Proceed,
-    /// Run the command. The CA bundle and the Java key store follow, as bytes.
+    /// Run the command. The contents of its files follow, as bytes.
     Start(Start),
     /// Pass this signal on.
     Signal(i32),
@@ -37,8 +37,8 @@ pub(super) struct Start {
     pub(super) variables: Vec<(OsString, OsString)>,
     pub(super) rules: Vec<Rule>,
     pub(super) allowed_sockets: Vec<OsString>,
-    /// The contents of apt's settings file, for a command that runs as root.
-    pub(super) apt_settings: Option<String>,
+    /// The names of its files in the store.
+    pub(super) files: Vec<String>,
 }
 
 /// From inside.

@@ -13,13 +13,12 @@ use rustix::process::{
 
 use super::channel::{Channel, Order, Report};
 use super::files::{Guard, Layers};
+use super::id_mapped::IdMappedMount;
 use super::identity::Identity;
-use super::loan::Loan;
-use super::network::{self, Wanted};
+use super::network;
 use super::sys::{self, Signals, end_all_others, kill};
-use super::{APT_SETTINGS, command, diagnosis, sockets};
-use crate::sandbox::signals::FORWARDED;
-use crate::workload::env::{BUNDLE_FILE, JAVA_STORE_FILE};
+use super::{command, diagnosis, sockets};
+use crate::sandbox::signal::FORWARDED;
 
 /// How often protected files are looked at, for file systems that send no notice of a change.
 const RECHECK: Timespec = Timespec {
@@ -34,9 +33,9 @@ const JOB_STOPS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 /// What is known before the gate runs.
 pub(super) struct Blueprint<'a> {
     pub(super) identity: &'a Identity,
-    pub(super) loans: Vec<Loan>,
+    pub(super) loans: Vec<IdMappedMount>,
     pub(super) working_folder: &'a Path,
-    pub(super) network: Wanted,
+    pub(super) network: crate::sandbox::Network,
     /// Tells the host's sockets from the sandbox's.
     pub(super) host_network: u64,
 }
@@ -86,16 +85,11 @@ fn run(channel: &Channel, blueprint: Blueprint) -> anyhow::Result<Report> {
     let (Order::Start(start), _) = channel.receive()? else {
         bail!("the gate did not say what to run");
     };
-    if let Some(settings) = &start.apt_settings {
-        layers.add_trust_file(APT_SETTINGS, settings.as_bytes())?;
+    for name in &start.files {
+        layers.add_trust_file(name, &channel.receive_bytes()?.0)?;
     }
     let ledger = sockets::Ledger::new(&start.allowed_sockets, host_network);
     let mut guard = Guard::raise(layers, start.rules)?;
-    for name in [BUNDLE_FILE, JAVA_STORE_FILE] {
-        guard
-            .layers
-            .add_trust_file(name, &channel.receive_bytes()?.0)?;
-    }
     std::env::set_current_dir(working_folder).with_context(|| {
         format!(
             "the command's user cannot enter {}",

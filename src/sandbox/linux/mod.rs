@@ -3,17 +3,20 @@
 //! [`Sandbox::fork`] makes the namespaces and their first process, [`init`], which builds the rest
 //! while the gate starts. The gate stays outside, and serves the listeners that it is handed.
 
+#![allow(unsafe_code)]
+
 mod channel;
 mod command;
 mod diagnosis;
 mod files;
+mod id_mapped;
 mod identity;
 mod init;
-mod loan;
 mod network;
 mod sockets;
 mod sys;
 
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
@@ -23,20 +26,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use rustix::fs::{Access, FileType};
-use tokio::task::{JoinSet, spawn_blocking};
 
 pub(crate) use diagnosis::apparmor_profile;
+pub(crate) use files::Paths;
+pub(crate) use network::original_destination;
 
-use super::environment::{environment, trust_files};
-use super::signals::Relay;
-use super::{Ending, Job, Outcome};
-use crate::config::Config;
-use crate::proxy::pipeline::Gate;
-
+use super::{Ending, Network, Outcome, Role};
 use channel::{Channel, Order, Report, Start};
 use files::{Placeholders, Places};
 use identity::{Identity, Kind};
-use network::Role;
 use sys::Side;
 
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
@@ -48,13 +46,8 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
 /// Where root mounts the trust files, since another user may not be able to reach root's state.
 const SHARED_TRUST_FOLDER: &str = "/run/egressgate-sandbox";
 
-const APT_SETTINGS: &str = "apt.conf";
-
-const NO_NAT: &str = "The kernel offers no nftables NAT, so a program that ignores the proxy variables \
-    can reach only ports 80, 443 and those that the policy names.";
-
 /// Namespaces that wait for their command. Dropping this ends all that runs in them.
-pub(super) struct Sandbox {
+pub(crate) struct Sandbox {
     /// Declared before the placeholders, which must outlast the workload.
     _init: sys::Child,
     placeholders: Placeholders,
@@ -65,17 +58,19 @@ pub(super) struct Sandbox {
 }
 
 impl Sandbox {
-    pub(super) fn fork(user: Option<&str>, config: &Config) -> anyhow::Result<Self> {
+    pub(crate) fn fork(user: Option<&str>, network: Network) -> anyhow::Result<Self> {
         refuse_folders_as_streams()?;
         diagnosis::check_machine()?;
         let identity = Identity::choose(user)?;
         let working_folder = std::env::current_dir().context("cannot find the working folder")?;
         let loans = match identity.kind {
-            Kind::StandIn => loan::lend(identity.home.iter().chain([&working_folder]).cloned())?,
+            Kind::StandIn => {
+                id_mapped::lend(identity.home.iter().chain([&working_folder]).cloned())?
+            }
             _ => Vec::new(),
         };
         if !matches!(identity.kind, Kind::Caller) {
-            loan::open_pipes();
+            id_mapped::open_pipes();
         }
         let lent = loans.iter().map(|loan| loan.folder.clone()).collect();
         let (channel, inner_channel) = Channel::pair()?;
@@ -92,7 +87,6 @@ impl Sandbox {
             (host_network, Side::Child) => {
                 drop(channel);
                 let (identity, working_folder) = (&identity, &working_folder);
-                let network = network::Wanted::by(&config.policy);
                 init::main(
                     &inner_channel,
                     init::Blueprint {
@@ -123,67 +117,60 @@ impl Sandbox {
         })
     }
 
-    pub(super) async fn run(
+    /// Starts the command. `files` are put in the trust folder.
+    pub(crate) fn start(
         &mut self,
-        gate: &Arc<Gate>,
-        job: &Job,
+        command: Vec<OsString>,
+        mut variables: Vec<(OsString, OsString)>,
+        paths: &Paths,
         gate_files: &[PathBuf],
-    ) -> anyhow::Result<Outcome> {
-        let mut relay = Relay::listen()?;
-
-        let trust_folder = self.trust_folder()?;
-        let config = gate.config();
-        let mut sockets = [&config.sandbox.allowed_unix_sockets[..], &job.sockets].concat();
+        files: &[(String, Vec<u8>)],
+    ) -> anyhow::Result<()> {
+        let mut sockets = paths.sockets.clone();
         sockets.retain(|socket| !is_a_gates_own(socket, gate_files));
         let places = Places {
             working_folder: &self.working_folder,
             home: self.identity.home.clone(),
-            trust_folder: &trust_folder,
+            trust_folder: &self.trust_folder()?,
             gate_files,
             sockets: &sockets,
             needs_account: matches!(self.identity.kind, Kind::StandIn),
         };
-        let rules = files::rules(&config, &places);
+        let rules = files::rules(paths, &places);
         self.placeholders = Placeholders::put(&rules, |folder| self.may_write(folder))?;
-
-        let (listeners, mut serving) = (self.listeners()?, JoinSet::new());
-        let lacks_nat = listeners.iter().any(|(role, _)| *role == Role::Port);
-        let notices = Vec::from_iter(lacks_nat.then(|| NO_NAT.to_owned()));
-        let proxy = network::serve(gate, listeners, &mut serving)?;
-        let (command, mut variables) = environment(gate, job, proxy, &trust_folder).await?;
         variables.extend(self.identity.variables());
-        let apt_settings = (self.identity.uid == 0).then(|| {
-            variables.push(("APT_CONFIG".into(), trust_folder.join(APT_SETTINGS).into()));
-            apt_settings_for_root()
-        });
-
-        let allowed_sockets = sockets.iter().map(Into::into).collect();
         // If the sandbox has failed meanwhile, its report says why.
-        let _ = (self.channel.send(&Order::Start(Start {
+        let _ = self.channel.send(&Order::Start(Start {
             command,
             variables,
             rules,
-            allowed_sockets,
-            apt_settings,
-        })))
-        .and_then(|()| {
-            // Made while the sandbox lays its mounts.
-            let trust = trust_files(gate);
-            self.channel.send_bytes(trust.bundle.as_bytes(), None)?;
-            self.channel.send_bytes(&trust.java_store, None)
-        });
-
-        let channel = self.channel.clone();
-        let mut outcome = spawn_blocking(move || await_outcome(&channel, notices));
-        loop {
-            tokio::select! {
-                outcome = &mut outcome => return outcome?,
-                signal = relay.next(gate) => drop(self.channel.send(&Order::Signal(signal))),
-            }
+            allowed_sockets: sockets.iter().map(Into::into).collect(),
+            files: files.iter().map(|(name, _)| name.clone()).collect(),
+        }));
+        for (_, contents) in files {
+            let _ = self.channel.send_bytes(contents, None);
         }
+        Ok(())
     }
 
-    fn listeners(&self) -> anyhow::Result<Vec<(Role, OwnedFd)>> {
+    pub(crate) fn is_root(&self) -> bool {
+        self.identity.uid == 0
+    }
+
+    pub(crate) fn signal(&self, signal: i32) {
+        let _ = self.channel.send(&Order::Signal(signal));
+    }
+
+    /// A call that blocks until the command has ended.
+    pub(crate) fn waiter(
+        &self,
+        notices: Vec<String>,
+    ) -> impl FnOnce() -> anyhow::Result<Outcome> + use<> {
+        let channel = self.channel.clone();
+        move || await_outcome(&channel, notices)
+    }
+
+    pub(crate) fn listeners(&self) -> anyhow::Result<Vec<(Role, OwnedFd)>> {
         let mut listeners = Vec::new();
         loop {
             match receive(&self.channel)? {
@@ -195,7 +182,7 @@ impl Sandbox {
     }
 
     /// An existing folder that the sandbox can lay its trust files over.
-    fn trust_folder(&self) -> anyhow::Result<PathBuf> {
+    pub(crate) fn trust_folder(&self) -> anyhow::Result<PathBuf> {
         // This has to exist in any case, or the workload could make it.
         let state = crate::util::paths::state_dir()?;
         let folder = match self.identity.kind {
@@ -245,16 +232,6 @@ fn receive(channel: &Channel) -> anyhow::Result<(Report, Option<OwnedFd>)> {
         (Report::Failed(cause), _) => bail!(cause),
         report => Ok(report),
     }
-}
-
-/// As root, apt would change to a user of its own, which the sandbox does not have.
-fn apt_settings_for_root() -> String {
-    let own = std::env::var_os("APT_CONFIG")
-        .and_then(|path| crate::util::text::read_file(path.as_ref()).ok());
-    format!(
-        "{}\nAPT::Sandbox::User \"root\";\n",
-        own.unwrap_or_default()
-    )
 }
 
 /// No policy opens a control socket: the workload could approve its own requests there.

@@ -25,10 +25,9 @@ use rustix::mount::{
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::ttyname;
 
+use super::super::id_mapped::IdMappedMount;
 use super::super::identity::{Identity, Kind, STAND_IN_NAME};
-use super::super::loan::Loan;
 use super::super::sys;
-use crate::workload::env::{BUNDLE_FILE, JAVA_STORE_FILE};
 
 // What the store holds.
 pub(super) const TRUST: &str = "trust";
@@ -47,7 +46,7 @@ pub(in super::super) struct Layers {
 
 impl Layers {
     /// Makes the upper layer this process's root, with a fresh `/proc`.
-    pub(in super::super) fn build(loans: Vec<Loan>) -> anyhow::Result<Self> {
+    pub(in super::super) fn build(loans: Vec<IdMappedMount>) -> anyhow::Result<Self> {
         let propagation = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
         mount_change("/", propagation).context("cannot change mounts")?;
         for loan in loans {
@@ -86,11 +85,9 @@ impl Layers {
         })
     }
 
-    /// Writes the sandbox's own versions of the system's files. The trust files are filled later.
+    /// Writes the sandbox's own versions of the system's files.
     pub(in super::super) fn stock(&self, identity: &Identity) -> io::Result<()> {
         self.make_folder(TRUST.as_ref())?;
-        self.add_trust_file(BUNDLE_FILE, b"")?;
-        self.add_trust_file(JAVA_STORE_FILE, b"")?;
         // The stub answers every name, so a search domain would always match.
         self.make_file(RESOLV_CONF.as_ref(), b"nameserver 127.0.0.1\nsearch .\n")?;
         let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use guard::Guard;
 pub(super) use layers::Layers;
 pub(super) use placeholders::Placeholders;
+pub(crate) use rules::Paths;
 pub(super) use rules::{Places, rules};
 
 /// What becomes of one path inside.

@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::layers::{GROUP, HOSTS, PASSWD, RESOLV_CONF, TRUST};
 use super::{Cover, IfMissing, Rule, git};
-use crate::config::Config;
 use crate::util::paths;
-use crate::workload::env::{BUNDLE_FILE, JAVA_STORE_FILE, SYSTEM_BUNDLES};
 
 /// Under the home folder.
 const CREDENTIAL_STORES: [&str; 23] = [
@@ -83,10 +81,16 @@ const START_UP_VARIABLES: [&str; 7] = [
     "GITHUB_STEP_SUMMARY",
 ];
 
-const SYSTEM_JAVA_STORES: [&str; 2] = [
-    "/etc/ssl/certs/java/cacerts",
-    "/etc/pki/ca-trust/extracted/java/cacerts",
-];
+/// The paths that a policy names.
+pub(crate) struct Paths {
+    pub(crate) hidden: Vec<PathBuf>,
+    pub(crate) visible: Vec<PathBuf>,
+    pub(crate) read_only: Vec<PathBuf>,
+    pub(crate) writable: Vec<PathBuf>,
+    pub(crate) sockets: Vec<PathBuf>,
+    /// Each with the name of the file that is seen in its place.
+    pub(crate) replaced: Vec<(PathBuf, String)>,
+}
 
 /// The places of one run.
 pub(in super::super) struct Places<'a> {
@@ -102,8 +106,7 @@ pub(in super::super) struct Places<'a> {
     pub(in super::super) needs_account: bool,
 }
 
-pub(in super::super) fn rules(config: &Config, places: &Places) -> Vec<Rule> {
-    let settings = &config.sandbox;
+pub(in super::super) fn rules(settings: &Paths, places: &Places) -> Vec<Rule> {
     let hide = |path: &Path| Rule::new(path, Cover::Hidden(vec![places.trust_folder.into()]));
     let keep = |path: &Path| Rule::new(path, Cover::ReadOnly(IfMissing::Placeholder));
     let is_under = |rule: &Rule, paths: &[PathBuf]| {
@@ -113,8 +116,8 @@ pub(in super::super) fn rules(config: &Config, places: &Places) -> Vec<Rule> {
     };
 
     let mut rules = read_only_by_default(places);
-    rules.retain(|rule| !is_under(rule, &settings.writable_paths));
-    let mut visible = [&settings.visible_paths[..], places.sockets].concat();
+    rules.retain(|rule| !is_under(rule, &settings.writable));
+    let mut visible = [&settings.visible[..], places.sockets].concat();
     visible.extend(
         places
             .home
@@ -127,34 +130,22 @@ pub(in super::super) fn rules(config: &Config, places: &Places) -> Vec<Rule> {
         let inside = visible.iter().filter(|inner| inner.starts_with(&outer));
         Rule::new(path, Cover::Hidden(inside.map(Into::into).collect()))
     });
-    rules.extend(hidden.filter(|rule| !is_under(rule, &settings.visible_paths)));
+    rules.extend(hidden.filter(|rule| !is_under(rule, &settings.visible)));
 
-    rules.extend(settings.hidden_paths.iter().map(|path| hide(path)));
-    rules.extend(config.secret_files().map(hide));
-    if config
-        .upstream
-        .proxy
-        .as_ref()
-        .is_some_and(|proxy| proxy.authorization.is_some())
-    {
-        let with_password = config
-            .layers
+    rules.extend(settings.hidden.iter().map(|path| hide(path)));
+    rules.extend(
+        settings
+            .replaced
             .iter()
-            .filter(|layer| layer.text.contains("upstream_proxy"));
-        rules.extend(
-            with_password
-                .filter_map(|layer| layer.path.as_deref())
-                .map(hide),
-        );
-    }
+            .map(|(path, by)| Rule::new(path, Cover::Replaced(format!("{TRUST}/{by}")))),
+    );
     rules.extend(
         places
             .sockets
             .iter()
             .map(|path| Rule::new(path, Cover::Pinned)),
     );
-    rules.extend(settings.read_only_paths.iter().map(|path| keep(path)));
-    rules.extend(config.trusted_files().map(keep));
+    rules.extend(settings.read_only.iter().map(|path| keep(path)));
     rules.extend(std::env::current_exe().map(|binary| keep(&binary)));
     rules.push(Rule::new(
         paths::MANAGED_POLICY,
@@ -254,10 +245,6 @@ fn replacements(places: &Places) -> Vec<Rule> {
         replace("/etc/resolv.conf", RESOLV_CONF),
         replace("/etc/hosts", HOSTS),
     ];
-    rules.extend(SYSTEM_BUNDLES.map(|path| replace(path, &format!("{TRUST}/{BUNDLE_FILE}"))));
-    rules.extend(
-        SYSTEM_JAVA_STORES.map(|path| replace(path, &format!("{TRUST}/{JAVA_STORE_FILE}"))),
-    );
     if places.needs_account {
         rules.extend([replace("/etc/passwd", PASSWD), replace("/etc/group", GROUP)]);
     }

@@ -1,5 +1,6 @@
 //! The gate's side of the sandbox's listeners.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -7,21 +8,54 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::net::sockopt;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 
-use super::Role;
 use super::dns::Names;
-use crate::policy::{Host, Target};
+use crate::policy::{Host, List, Policy, Ports, Scope, Target};
 use crate::proxy::ingress;
 use crate::proxy::pipeline::Gate;
+use crate::sandbox::{LOOPBACKS, Network, Role, original_destination};
 
 /// The pause after an error, so as not to spin.
 const BACK_OFF: Duration = Duration::from_millis(50);
 
+/// The ports that `policy` needs the sandbox to listen on.
+pub(super) fn network(policy: &Policy) -> Network {
+    let allowed = policy
+        .entries()
+        .iter()
+        .filter(|entry| entry.list == List::Allowed);
+    let ruled = policy.rules().iter().flat_map(|rule| &rule.hosts);
+    let mut host_services = BTreeMap::new();
+    for pattern in allowed.map(|entry| &entry.pattern).chain(ruled) {
+        let (addresses, by_name) = match &pattern.scope {
+            Scope::Exact(host) if host.is_localhost() => (&LOOPBACKS[..], true),
+            Scope::Exact(Host::Ip(ip)) if ip.is_loopback() => (std::slice::from_ref(ip), false),
+            _ => continue,
+        };
+        let ports = match &pattern.ports {
+            Ports::One(port) => std::slice::from_ref(port),
+            Ports::Web => &[80, 443],
+            // That would leave the workload no port of its own.
+            Ports::Any => &[],
+        };
+        for &ip in addresses {
+            host_services.extend(
+                ports
+                    .iter()
+                    .map(|&port| (SocketAddr::new(ip, port), by_name)),
+            );
+        }
+    }
+    Network {
+        host_services,
+        ports: policy.ports(),
+    }
+}
+
 /// Serves `sockets` for as long as `tasks` lives. Returns the proxy's address inside.
-pub(in super::super) fn serve(
+pub(super) fn serve(
     gate: &Arc<Gate>,
     sockets: Vec<(Role, OwnedFd)>,
     tasks: &mut JoinSet<()>,
@@ -73,10 +107,9 @@ async fn capture(gate: Arc<Gate>, listener: TcpListener, role: Role, names: Arc<
 
 /// Where the client meant to connect to, unless that is just the listener itself.
 fn destination(stream: &TcpStream, role: Role, names: &Mutex<Names>) -> Option<Target> {
-    let address = match (role, stream.local_addr().ok()?) {
-        (Role::Redirected, SocketAddr::V4(_)) => sockopt::ip_original_dst(stream).ok()?.into(),
-        (Role::Redirected, SocketAddr::V6(_)) => sockopt::ipv6_original_dst(stream).ok()?.into(),
-        (_, local) => local,
+    let address = match role {
+        Role::Redirected => original_destination(stream, stream.local_addr().ok()?).ok()?,
+        _ => stream.local_addr().ok()?,
     };
     let host = match role {
         Role::HostService { by_name: true } => Host::parse("localhost").ok()?,

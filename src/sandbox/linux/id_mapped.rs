@@ -39,7 +39,7 @@ const SYSTEM_FOLDERS: [&str; 18] = [
 ];
 
 /// One folder, as a mount that is not attached yet.
-pub(super) struct Loan {
+pub(super) struct IdMappedMount {
     pub(super) folder: PathBuf,
     owner: (u32, u32),
     mount: OwnedFd,
@@ -48,13 +48,13 @@ pub(super) struct Loan {
 }
 
 /// Prepares a loan of each of `folders` that exists and is not the system's. This needs root.
-pub(super) fn lend(folders: impl Iterator<Item = PathBuf>) -> anyhow::Result<Vec<Loan>> {
+pub(super) fn lend(folders: impl Iterator<Item = PathBuf>) -> anyhow::Result<Vec<IdMappedMount>> {
     let mut folders: Vec<_> = folders
         .filter_map(|folder| folder.canonicalize().ok())
         .collect();
     folders.retain(|folder| !is_system_folder(folder));
     folders.sort();
-    let mut loans: Vec<Loan> = Vec::new();
+    let mut loans: Vec<IdMappedMount> = Vec::new();
     for folder in folders {
         let owner = folder
             .metadata()
@@ -75,7 +75,7 @@ pub(super) fn lend(folders: impl Iterator<Item = PathBuf>) -> anyhow::Result<Vec
         let closed_parent = closed_parent
             .filter(|_| outer.is_none())
             .map(Path::to_owned);
-        loans.push(Loan {
+        loans.push(IdMappedMount {
             folder,
             owner,
             mount,
@@ -96,7 +96,7 @@ pub(super) fn open_pipes() {
     }
 }
 
-impl Loan {
+impl IdMappedMount {
     /// Lays the mount over its folder. This runs inside, as the stand-in.
     pub(super) fn attach(self) -> io::Result<()> {
         if let Some(parent) = &self.closed_parent {

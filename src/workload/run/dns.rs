@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use hickory_proto::op::{Message, MessageType, OpCode, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 
-use super::OWN_ADDRESS;
 use crate::policy::Host;
+use crate::sandbox::OWN_ADDRESS;
 
 /// The rest of 198.18.0.0/15. When all are in use, the oldest is given out again.
 const FIRST_ADDRESS: u32 = OWN_ADDRESS.to_bits() + 1;

@@ -8,15 +8,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
 use crate::proxy::pipeline::Gate;
-
-pub(super) const FORWARDED: [i32; 6] = [
-    libc::SIGTERM,
-    libc::SIGHUP,
-    libc::SIGINT,
-    libc::SIGQUIT,
-    libc::SIGUSR1,
-    libc::SIGUSR2,
-];
+use crate::sandbox::signal::{FORWARDED, is_ignored};
 
 /// From a request to end until SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -58,14 +50,5 @@ impl Relay {
             self.deadline.get_or_insert(Instant::now() + GRACE);
         }
         number
-    }
-}
-
-fn is_ignored(number: i32) -> bool {
-    // SAFETY: all zeros is a valid action, and the call only fills it in.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(number, std::ptr::null(), &mut action);
-        action.sa_sigaction == libc::SIG_IGN
     }
 }

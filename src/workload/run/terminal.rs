@@ -22,8 +22,8 @@ impl Terminal {
         if tcgetpgrp(terminal)
             .is_ok_and(|group| test_kill_process_group(group) == Err(rustix::io::Errno::SRCH))
         {
-            // SAFETY: sets no handler. The signal would stop this process for being in the background.
-            unsafe { libc::signal(libc::SIGTTOU, libc::SIG_IGN) };
+            // The signal would stop this process for being in the background.
+            crate::sandbox::signal::ignore(libc::SIGTTOU);
             let _ = tcsetpgrp(terminal, getpgrp());
         }
         if was_killed && tcgetpgrp(terminal) == Ok(getpgrp()) {

@@ -1,0 +1,79 @@
+//! Runs a command with the gate as its only way out.
+
+mod dns;
+mod environment;
+mod isolated;
+mod listeners;
+mod signals;
+mod terminal;
+mod unisolated;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::config::Config;
+use crate::proxy::pipeline::Gate;
+use crate::sandbox::{Ending, Outcome};
+use isolated::Isolated;
+
+/// What to run.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Job {
+    /// The program and its arguments.
+    pub(crate) command: Vec<OsString>,
+    /// Variables to set, beside the gate's own.
+    pub(crate) variables: Vec<(OsString, OsString)>,
+    /// Unix sockets of the host that the command may reach, beside the policy's. They must exist.
+    pub(crate) sockets: Vec<PathBuf>,
+    /// Files that the command finds in place of the user's.
+    pub(crate) files: Vec<GeneratedFile>,
+}
+
+/// A file that is made for one run. The host's file at that path stays as it is.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct GeneratedFile {
+    /// Absolute. In the private home it is written; over a shared file it is mounted read-only.
+    pub(crate) path: PathBuf,
+    pub(crate) contents: Vec<u8>,
+    /// Leave the file that the private home already has.
+    pub(crate) keep_existing: bool,
+}
+
+/// Where a command will run.
+pub(crate) struct Runner(Option<Isolated>);
+
+impl Runner {
+    /// Makes a sandbox, for `user` if root names one. The process must have no other thread yet.
+    pub(crate) fn isolated(user: Option<&str>, config: &Config) -> anyhow::Result<Self> {
+        Isolated::new(user, config).map(Some).map(Self)
+    }
+
+    /// The host as it is. The command gets the proxy variables, and is free to ignore them.
+    pub(crate) fn unisolated() -> Self {
+        Self(None)
+    }
+
+    /// Runs `job` to its end. `gate_files`, such as the log, are kept from being tampered with.
+    pub(crate) async fn run(
+        &mut self,
+        gate: &Arc<Gate>,
+        job: &Job,
+        gate_files: &[PathBuf],
+    ) -> anyhow::Result<Outcome> {
+        let terminal = terminal::Terminal::remember();
+        let outcome = match &mut self.0 {
+            Some(sandbox) => sandbox.run(gate, job, gate_files).await,
+            None => unisolated::run(gate, job).await,
+        };
+        let was_killed = match &outcome {
+            Ok(Outcome {
+                ending: Ending::Ended(status),
+                ..
+            }) => status.code().is_none(),
+            other => other.is_err(),
+        };
+        terminal.inspect(|terminal| terminal.take_back(was_killed));
+        outcome
+    }
+}
