@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::layer::At;
 use super::{ApprovalPolicy, Reviewer};
-use crate::policy::Action;
+use crate::policy::{Action, Enforcement};
 
 pub(super) type Text = At<String>;
 
@@ -16,6 +16,8 @@ pub(super) type Text = At<String>;
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "egressgate policy")]
 pub(super) struct File {
+    /// Whether the allowlist and the rules refuse, or only log what they would refuse.
+    pub(super) enforcement: Option<Enforcement>,
     /// What happens to a request that nothing allows.
     pub(super) approval_policy: Option<At<ApprovalPolicy>>,
     /// Who answers when the gate asks.
@@ -29,6 +31,10 @@ pub(super) struct File {
     pub(super) credentials: BTreeMap<String, At<Credential>>,
     /// Checks that requests must pass.
     pub(super) hooks: BTreeMap<String, At<Hook>>,
+    /// The clients of a shared gate, each with a layer of its own.
+    pub(super) clients: BTreeMap<String, At<super::clients::Client>>,
+    /// Verdicts that `egressgate check` requires.
+    pub(super) tests: Vec<super::policy_tests::Test>,
     pub(super) tls: Tls,
     pub(super) dns: Dns,
     pub(super) auto_review: Option<At<AutoReview>>,
@@ -62,6 +68,8 @@ pub(super) struct Network {
     /// Built-in policies to add: `codex`, `claude`, `github`.
     pub(super) presets: Vec<Text>,
     pub(super) mode: Option<Mode>,
+    /// Shown with the refusal of whatever nothing allows, such as where to ask for access.
+    pub(super) unlisted_message: Option<String>,
     /// A proxy for all traffic, as `http://[user:password@]host:port`.
     pub(super) upstream_proxy: Option<Text>,
     /// Hosts to dial directly in spite of `upstream_proxy`.

@@ -147,7 +147,7 @@ impl<'a> Stack<'a> {
         &self,
         key: fn(&'a File) -> &'a BTreeMap<String, T>,
     ) -> BTreeMap<&'a str, (&'a Layer, &'a T)> {
-        let tables = self.layers.iter().flat_map(|(layer, file)| {
+        let tables = self.own_layers().flat_map(|(layer, file)| {
             key(file)
                 .iter()
                 .map(move |(name, table)| (name.as_str(), (layer, table)))

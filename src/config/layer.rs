@@ -26,6 +26,8 @@ pub struct Layer {
     pub path: Option<PathBuf>,
     /// Its TOML, as it was when it was read.
     pub text: String,
+    /// It is a named client's layer, or a preset that only that layer names.
+    pub(super) for_client: bool,
     line_starts: Vec<usize>,
 }
 
@@ -45,7 +47,9 @@ pub enum LayerKind {
     Explicit,
     /// The command line.
     Flags,
-    /// `/etc/egressgate/requirements.toml`, and the presets that it names.
+    /// The `policy` of a `[clients.NAME]` table, for that client alone.
+    Client,
+    /// `/etc/egressgate/requirements.toml`, its drop-ins, and the presets that they name.
     Managed,
 }
 
@@ -72,6 +76,7 @@ impl Layer {
             name: name.into(),
             path: None,
             text,
+            for_client: false,
             line_starts,
         }
     }
@@ -85,6 +90,15 @@ impl Layer {
             path: Some(absolute),
             ..Self::from_text(kind, path.display().to_string(), text)
         })
+    }
+
+    /// As [`read`](Self::read), but not from a pipe or a device, which might never end.
+    pub(super) fn read_regular(kind: LayerKind, path: &Path) -> Result<Self> {
+        if path.metadata().is_ok_and(|found| !found.is_file()) {
+            let cause = "cannot be read: it is not a regular file";
+            return Err(ConfigError::new(path.display(), cause));
+        }
+        Self::read(kind, path)
     }
 
     pub(super) fn parse(&self) -> Result<File> {
@@ -104,6 +118,10 @@ impl Layer {
 
     pub(super) fn error<T>(&self, at: &At<T>, cause: impl Display) -> ConfigError {
         ConfigError::new(self.place(at.0.span()), cause)
+    }
+
+    pub(super) fn place_of<T>(&self, at: &At<T>) -> String {
+        self.place(at.0.span())
     }
 
     /// How the log names an entry.

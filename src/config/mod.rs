@@ -2,12 +2,16 @@
 //!
 //! Loading reads files and nothing more: it runs no program, resolves no name and fetches no secret.
 
+mod clients;
+mod enforcement;
 mod error;
 mod file;
 mod inspection;
 mod layer;
+mod managed;
 mod network;
 mod operation;
+mod policy_tests;
 mod redact;
 mod settings;
 mod sources;
@@ -20,6 +24,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use clients::ClientSpec;
 pub use error::ConfigError;
 pub(crate) use inspection::MIN_SECRET_LEN;
 pub use inspection::{CredentialSpec, HookSpec, SecretSource};
@@ -28,6 +33,7 @@ pub use operation::{
     AutoReview, Limits, ReviewBackend, SandboxSettings, ServeSettings, UpstreamProxy,
     UpstreamSettings,
 };
+pub(crate) use policy_tests::PolicyTest;
 pub use settings::{Applies, Setting, applies_live};
 pub use sources::{PRESETS, Sources};
 
@@ -39,7 +45,7 @@ use crate::util::program::PinnedProgram;
 #[non_exhaustive]
 pub struct Config {
     /// What the workload may reach.
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     /// The credentials that apply, by name.
     pub credentials: Vec<CredentialSpec>,
     /// The hooks, by name.
@@ -51,7 +57,7 @@ pub struct Config {
     /// The automatic reviewer. It is there whenever `reviewer` needs it.
     pub auto_review: Option<AutoReview>,
     /// How origins are reached.
-    pub upstream: UpstreamSettings,
+    pub upstream: Arc<UpstreamSettings>,
     /// What a workload under `run` can see and change.
     pub sandbox: SandboxSettings,
     /// Settings for `serve`.
@@ -64,6 +70,9 @@ pub struct Config {
     pub programs: Vec<(LayerKind, Arc<PinnedProgram>)>,
     /// What the user should know, although the policy is valid.
     pub warnings: Vec<String>,
+    /// The named clients, by name.
+    pub(crate) clients: Vec<ClientSpec>,
+    pub(crate) tests: Vec<PolicyTest>,
     /// Each file of roots, with the layer that names it and the certificates that were read.
     pub(crate) root_files: Vec<(LayerKind, PathBuf, Vec<u8>)>,
 }
@@ -103,27 +112,45 @@ impl Config {
 
     /// Validates these layers alone, over the defaults. [`Sources::load`] finds a machine's layers.
     pub fn from_layers(layers: Vec<Layer>) -> Result<Self, ConfigError> {
-        let layers = sources::expand(layers)?;
-        let mut stack = stack::Stack::new(&layers)?;
+        let mut layers = sources::expand(layers)?;
+        let mut config = Self::validate(&layers, None)?;
+        config.add_clients(&mut layers)?;
+        config.layers = layers.into_iter().map(|(layer, _)| layer).collect();
+        Ok(config)
+    }
+
+    /// For a named client, `gate` is the config of the other layers. What is gate-wide comes from it.
+    fn validate(layers: &[(Layer, file::File)], gate: Option<&Self>) -> Result<Self, ConfigError> {
+        let mut stack = stack::Stack::new(layers, gate)?;
         let (approval_policy, reviewer) = stack.approvals()?;
-        let hooks = stack.hooks()?;
+        // The gate's hooks keep their positions, by which its credentials name them.
+        let mut hooks = gate.map_or(Vec::new(), |gate| gate.hooks.clone());
+        hooks.extend(stack.hooks()?);
         let credentials = stack.credentials(&hooks)?;
         stack.check_managed_hooks(&hooks, &credentials);
         Ok(Self {
-            policy: stack.policy(approval_policy, &credentials, &hooks)?,
+            policy: Arc::new(stack.policy(approval_policy, &credentials, &hooks)?),
             credentials,
             hooks,
             approval_policy,
             reviewer,
-            auto_review: stack.auto_review(reviewer)?,
-            upstream: stack.upstream()?,
+            auto_review: gate.map_or_else(
+                || stack.auto_review(reviewer),
+                |g| Ok(g.auto_review.clone()),
+            )?,
+            upstream: gate.map_or_else(
+                || stack.upstream().map(Arc::new),
+                |g| Ok(g.upstream.clone()),
+            )?,
             sandbox: stack.sandbox(),
-            serve: stack.serve()?,
+            serve: gate.map_or_else(|| stack.serve(), |g| Ok(g.serve.clone()))?,
             limits: stack.limits()?,
+            tests: stack.tests()?,
+            clients: Vec::new(),
             programs: stack.programs,
             warnings: stack.warnings,
             root_files: stack.root_files,
-            layers: layers.into_iter().map(|(layer, _)| layer).collect(),
+            layers: Vec::new(),
         })
     }
 
@@ -139,7 +166,9 @@ impl Config {
 
     /// The files that a workload must not change: policies, programs and trusted roots.
     pub fn trusted_files(&self) -> impl Iterator<Item = &Path> {
-        let policies = self.layers.iter().filter_map(|layer| layer.path.as_deref());
+        let of_clients = self.client_configs().flat_map(|(_, client)| &client.layers);
+        let layers = self.layers.iter().chain(of_clients);
+        let policies = layers.filter_map(|layer| layer.path.as_deref());
         let programs = self
             .programs
             .iter()
@@ -163,8 +192,16 @@ impl Config {
             Some(ReviewBackend::Model { api_key, .. }) => api_key.as_ref(),
             _ => None,
         };
-        let credentials = self.credentials.iter().map(|credential| &credential.source);
-        credentials.chain(api_key).chain(&self.serve.proxy_token)
+        let of_clients = self
+            .client_configs()
+            .flat_map(|(_, client)| &client.credentials);
+        let credentials = self.credentials.iter().chain(of_clients);
+        let tokens = self.clients.iter().flat_map(|client| &client.token);
+        let credentials = credentials.map(|credential| &credential.source);
+        credentials
+            .chain(api_key)
+            .chain(&self.serve.proxy_token)
+            .chain(tokens)
     }
 }
 

@@ -19,7 +19,9 @@ impl Stack<'_> {
         hooks: &[HookSpec],
     ) -> Result<Policy> {
         self.check_size()?;
-        let mut policy = Policy::default();
+        let mut policy = self
+            .gate
+            .map_or_else(Policy::default, |gate| Policy::over(&gate.policy));
         policy.asks = approvals == ApprovalPolicy::OnRequest;
         policy.managed_only = self.managed_only();
         for (layer, file) in self.layers {
@@ -32,6 +34,11 @@ impl Stack<'_> {
                 (Some(limited), false) => policy.limited = limited,
                 _ => {}
             }
+        }
+        let message = self.top(|file| file.network.unlisted_message.as_deref());
+        policy.unlisted_message = message.map(|(_, text)| text.trim().into());
+        self.set_enforcement(&mut policy);
+        for (layer, file) in self.own_layers() {
             self.add_layer(&mut policy, layer, file)?;
         }
 
@@ -46,7 +53,10 @@ impl Stack<'_> {
                     .insert(pattern, format!("[{table}.{name}]").into());
             }
         }
-        for (layer, text) in self.all(|file| &file.network.tunnel_domains) {
+        let tunnels = self.own_layers().flat_map(|(layer, file)| {
+            (file.network.tunnel_domains.iter()).map(move |text| (layer, text))
+        });
+        for (layer, text) in tunnels {
             let entry = entry(layer, text, List::Tunnel)?;
             // A tunnel carries any request, so it would undo a managed limited mode.
             if !self.may_grant(layer)
@@ -56,7 +66,8 @@ impl Stack<'_> {
                 continue;
             }
             if let Scope::Exact(host) = &entry.pattern.scope
-                && let Some((_, table)) = (policy.inspected.on_any_port(host))
+                && let Some((_, table)) = (policy.parts())
+                    .flat_map(|part| part.inspected.on_any_port(host))
                     .find(|(ports, _)| ports.overlaps(entry.pattern.ports))
             {
                 let cause = format!(
@@ -139,6 +150,7 @@ fn entry(layer: &Layer, text: &Text, list: List) -> Result<Entry> {
     Ok(Entry {
         list,
         pattern: layer.host(text, unstated)?,
+        managed: layer.is_managed(),
         label: layer.label(text, format_args!("{key}: {}", text.trim())),
     })
 }

@@ -64,6 +64,12 @@ impl Config {
             settings.extend(own);
         }
         self.correct_defaults(&mut settings);
+        for (name, client) in self.client_configs() {
+            settings.extend(client.settings().into_iter().map(|setting| Setting {
+                key: format!("clients.{name}.{}", setting.key),
+                ..setting
+            }));
+        }
         settings.sort_by(|a, b| a.key.cmp(&b.key));
         settings
     }
@@ -96,6 +102,7 @@ impl Config {
             | "network.allowed_networks"
             | "sandbox.allowed_unix_sockets" => may_grant,
             "network.tunnel_domains" => may_grant && (is_managed || !policy.limited_by_managed),
+            "enforcement" => policy.observes() == (setting.written == "observe".into()),
             "network.mode" => !is_managed || policy.limited_by_managed,
             "rules" => may_grant || setting.written.get("action") != Some(&"allow".into()),
             key => key.strip_prefix("credentials.").is_none_or(|name| {
@@ -233,6 +240,7 @@ fn is_cumulative(key: &str) -> bool {
             key,
             "rules"
                 | "expected_refusals"
+                | "tests"
                 | "tls.extra_roots"
                 | "network.allowed_domains"
                 | "network.denied_domains"

@@ -38,7 +38,12 @@ pub struct Sources {
 impl Sources {
     /// Reads and validates every layer. A project's file must have been trusted.
     pub fn load(&self) -> Result<Config> {
-        let layers = self.layers()?;
+        self.load_under(paths::MANAGED_POLICY.as_ref())
+    }
+
+    /// As [`load`](Self::load), with another managed policy. Never enforce the result.
+    pub(crate) fn load_under(&self, managed: &Path) -> Result<Config> {
+        let layers = self.layers(managed)?;
         if self.config.is_some() {
             return Config::from_layers(layers);
         }
@@ -47,10 +52,10 @@ impl Sources {
 
     /// As [`load`](Self::load), for showing a project's file to the user. Never enforce the result.
     pub fn load_untrusted(&self) -> Result<Config> {
-        Config::from_layers(self.layers()?)
+        Config::from_layers(self.layers(paths::MANAGED_POLICY.as_ref())?)
     }
 
-    fn layers(&self) -> Result<Vec<Layer>> {
+    fn layers(&self, managed: &Path) -> Result<Vec<Layer>> {
         let mut layers = Vec::new();
         if let Some(path) = &self.config {
             layers.push(Layer::read(LayerKind::Explicit, path)?);
@@ -64,10 +69,7 @@ impl Sources {
             )?);
         }
         layers.push(self.flags());
-        layers.extend(read_if_present(
-            LayerKind::Managed,
-            paths::MANAGED_POLICY.as_ref(),
-        )?);
+        layers.extend(super::managed::layers(managed)?);
         Ok(layers)
     }
 
@@ -87,7 +89,6 @@ impl Sources {
 
 /// Parses `layers`, adds the defaults and the presets that they name, and sorts them lowest first.
 pub(super) fn expand(layers: Vec<Layer>) -> Result<Vec<(Layer, File)>> {
-    let parsed = |layer: Layer| layer.parse().map(|file| (layer, file));
     let mut stack = vec![parsed(Layer::from_text(
         LayerKind::Default,
         "default",
@@ -95,35 +96,47 @@ pub(super) fn expand(layers: Vec<Layer>) -> Result<Vec<(Layer, File)>> {
     ))?];
     for layer in layers {
         let (layer, file) = parsed(layer)?;
-        let kind = if layer.is_managed() {
-            LayerKind::Managed
-        } else {
-            LayerKind::Preset
-        };
-        for wanted in &file.network.presets {
-            let Some((name, text)) = PRESETS
-                .iter()
-                .find(|(name, _)| name.eq_ignore_ascii_case(wanted.trim()))
-            else {
-                let names = PRESETS.iter().map(|(name, _)| *name);
-                return Err(layer.error(wanted, unknown("preset", wanted, names)));
-            };
-            let name = format!("preset {name}");
-            if !stack
-                .iter()
-                .any(|(known, _)| known.kind == kind && known.name == name)
-            {
-                stack.push(parsed(Layer::from_text(kind, name, *text))?);
-            }
-        }
+        stack.extend(presets(&layer, &file, &stack)?);
         stack.push((layer, file));
     }
     stack.sort_by_key(|(layer, _)| layer.kind);
     Ok(stack)
 }
 
+/// The presets that `layer` names, other than those among `known`.
+pub(super) fn presets(
+    layer: &Layer,
+    file: &File,
+    known: &[(Layer, File)],
+) -> Result<Vec<(Layer, File)>> {
+    let kind = match layer.is_managed() {
+        true => LayerKind::Managed,
+        false => LayerKind::Preset,
+    };
+    let mut presets = Vec::new();
+    for wanted in &file.network.presets {
+        let Some((name, text)) = PRESETS
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(wanted.trim()))
+        else {
+            let names = PRESETS.iter().map(|(name, _)| *name);
+            return Err(layer.error(wanted, unknown("preset", wanted, names)));
+        };
+        let name = format!("preset {name}");
+        let is_same = |(known, _): &(Layer, File)| known.kind == kind && known.name == name;
+        if !known.iter().chain(&presets).any(is_same) {
+            presets.push(parsed(Layer::from_text(kind, name, *text))?);
+        }
+    }
+    Ok(presets)
+}
+
+fn parsed(layer: Layer) -> Result<(Layer, File)> {
+    layer.parse().map(|file| (layer, file))
+}
+
 /// Only absence is passed over. A file that cannot be read, or a broken link, is an error.
-fn read_if_present(kind: LayerKind, path: &Path) -> Result<Option<Layer>> {
+pub(super) fn read_if_present(kind: LayerKind, path: &Path) -> Result<Option<Layer>> {
     let unreadable = |cause: &dyn std::fmt::Display| {
         Err(ConfigError::new(
             path.display(),
@@ -131,9 +144,7 @@ fn read_if_present(kind: LayerKind, path: &Path) -> Result<Option<Layer>> {
         ))
     };
     match path.metadata() {
-        Ok(found) if found.is_file() => Layer::read(kind, path).map(Some),
-        // A pipe or a device might never end.
-        Ok(_) => unreadable(&"it is not a regular file"),
+        Ok(_) => Layer::read_regular(kind, path).map(Some),
         Err(error) if error.kind() != ErrorKind::NotFound => unreadable(&error),
         Err(_) => match path.ancestors().find(|p| p.is_symlink() && !p.exists()) {
             Some(link) => unreadable(&format_args!("{} is a broken link", link.display())),

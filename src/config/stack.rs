@@ -5,19 +5,21 @@ use std::sync::Arc;
 
 use super::file::{File, Secret};
 use super::layer::{At, Layer, LayerKind, Result};
-use super::{ApprovalPolicy, Reviewer, SecretSource};
+use super::{ApprovalPolicy, Config, Reviewer, SecretSource};
 use crate::util::program::PinnedProgram;
 
 /// Parsed layers, lowest first, and what is gathered while they are validated.
 pub(super) struct Stack<'a> {
     pub(super) layers: &'a [(Layer, File)],
+    /// For a named client, the gate's own config: that of the layers which are not the client's.
+    pub(super) gate: Option<&'a Config>,
     pub(super) programs: Vec<(LayerKind, Arc<PinnedProgram>)>,
     pub(super) root_files: Vec<(LayerKind, PathBuf, Vec<u8>)>,
     pub(super) warnings: Vec<String>,
 }
 
 impl<'a> Stack<'a> {
-    pub(super) fn new(layers: &'a [(Layer, File)]) -> Result<Self> {
+    pub(super) fn new(layers: &'a [(Layer, File)], gate: Option<&'a Config>) -> Result<Self> {
         for (layer, file) in layers.iter().filter(|(layer, _)| !layer.is_managed()) {
             fn misplaced<T>(layer: &Layer, key: &Option<At<T>>) -> Result<()> {
                 let cause = format!("this key belongs in {}", crate::util::paths::MANAGED_POLICY);
@@ -33,10 +35,17 @@ impl<'a> Stack<'a> {
         }
         Ok(Self {
             layers,
+            gate,
             programs: Vec::new(),
             root_files: Vec::new(),
             warnings: Vec::new(),
         })
+    }
+
+    /// The layers that `gate` has not validated already.
+    pub(super) fn own_layers(&self) -> impl Iterator<Item = &'a (Layer, File)> + use<'a> {
+        let is_client = self.gate.is_some();
+        (self.layers.iter()).filter(move |(layer, _)| layer.for_client == is_client)
     }
 
     /// The value from the highest layer that has one.

@@ -2,8 +2,10 @@
 
 mod address;
 mod host;
+mod observe;
 mod path;
 mod pattern;
+mod probe;
 mod refusal;
 mod request;
 mod verdict;
@@ -15,8 +17,10 @@ use ipnet::IpNet;
 
 pub use address::AddressClass;
 pub use host::{BadTarget, Host, Name, Target};
+pub(crate) use observe::Enforcement;
 pub use path::{BadPath, PathPattern, Readings};
 pub use pattern::{BadPattern, HostIndex, HostPattern, Ports, Scope};
+pub(crate) use probe::Probe;
 pub use refusal::{Reason, Refusal};
 pub(crate) use request::Override;
 pub use request::{Filter, RequestAttrs};
@@ -25,6 +29,8 @@ pub use verdict::{Admission, AskReason, Permit, Undecided, Verdict};
 /// What a workload may reach. The default denies everything.
 #[derive(Debug, Default)]
 pub struct Policy {
+    /// For a named client, the gate's policy. The lists and indexes below add to its own.
+    base: Option<Arc<Policy>>,
     pub(crate) entries: Vec<Entry>,
     pub(crate) rules: Vec<Rule>,
     /// Positions in `entries`.
@@ -44,6 +50,11 @@ pub struct Policy {
     pub(crate) managed_only: bool,
     /// What nothing allows is put to a reviewer, not refused.
     pub(crate) asks: bool,
+    pub(crate) enforcement: Enforcement,
+    /// It is the managed policy that only observes, so its own restrictions are lifted too.
+    pub(crate) observed_by_managed: bool,
+    /// Added to the refusal of whatever nothing allows.
+    pub(crate) unlisted_message: Option<String>,
 }
 
 /// One item of `allowed_domains`, `denied_domains` or `tunnel_domains`.
@@ -53,6 +64,8 @@ pub struct Entry {
     pub list: List,
     /// The hosts that it covers.
     pub pattern: HostPattern,
+    /// Whether it is part of the managed policy.
+    pub(crate) managed: bool,
     /// The entry, its file and its line, as the log shows them.
     pub label: Arc<str>,
 }
@@ -86,7 +99,18 @@ pub struct Rule {
 }
 
 /// What a rule does. Deny beats ask, and ask beats allow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Deserialize,
+    serde::Serialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     /// Let the request through.
@@ -97,7 +121,32 @@ pub enum Action {
     Deny,
 }
 
+impl Action {
+    /// The value as a policy file spells it.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        }
+    }
+}
+
 impl Policy {
+    /// A policy that has the hosts, rules and networks of `base`, and can be given more.
+    pub(crate) fn over(base: &Arc<Self>) -> Self {
+        Self {
+            base: Some(base.clone()),
+            networks: base.networks.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// The base, if there is one, and this policy.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Self> {
+        self.base.as_deref().into_iter().chain([self])
+    }
+
     /// The items of the three lists of hosts.
     pub fn entries(&self) -> &[Entry] {
         &self.entries
@@ -128,7 +177,8 @@ impl Policy {
 
     /// Whether `[[expected_refusals]]` foresees a refusal of this request, or of a bare connection.
     pub fn expects_refusal(&self, target: &Target, request: Option<&RequestAttrs>) -> bool {
-        (self.expected_refusals.matches(target))
+        (self.parts())
+            .flat_map(|part| part.expected_refusals.matches(target))
             .any(|filter| request.map_or(filter.is_open(), |i| filter.surely_matches(i)))
     }
 
@@ -139,7 +189,7 @@ impl Policy {
             host: address::unwrapped(ip).into(),
             port: target.port,
         };
-        if let Some(entry) = self.entry(&self.denied, &literal) {
+        if let Some(entry) = self.entry(List::Denied, &literal) {
             let detail = "the host leads to an address that the policy denies";
             return Err(Refusal::new(Reason::Denied, detail).by(&entry.label));
         }
@@ -156,6 +206,12 @@ impl Policy {
             _ => "the host leads to an address that is not public",
         };
         Err(Refusal::new(Reason::PrivateAddress, detail))
+    }
+
+    /// Whether an entry or a rule allows some request to `target`.
+    pub(crate) fn grants_any(&self, target: &Target) -> bool {
+        self.entry(List::Allowed, target).is_some()
+            || (self.rules_for(target)).any(|(rule, _)| rule.action == Action::Allow)
     }
 
     pub(crate) fn add_entry(&mut self, entry: Entry) {
@@ -178,10 +234,27 @@ impl Policy {
     }
 
     /// The entry of `list` that covers `target`, an exact one if there is one.
-    fn entry(&self, list: &HostIndex<usize>, target: &Target) -> Option<&Entry> {
-        let entries = list
-            .matches(target)
-            .map(|&position| &self.entries[position]);
-        entries.min_by_key(|entry| !entry.pattern.is_exact())
+    fn entry(&self, list: List, target: &Target) -> Option<&Entry> {
+        (self.entries_for(list, target)).min_by_key(|entry| !entry.pattern.is_exact())
+    }
+
+    fn entries_for(&self, list: List, target: &Target) -> impl Iterator<Item = &Entry> {
+        self.parts().flat_map(move |part| {
+            let index = match list {
+                List::Allowed => &part.allowed,
+                List::Denied => &part.denied,
+                List::Tunnel => &part.tunnels,
+            };
+            index
+                .matches(target)
+                .map(|&position| &part.entries[position])
+        })
+    }
+
+    /// The rules that cover `target`, each with whether it names that very host.
+    pub(crate) fn rules_for(&self, target: &Target) -> impl Iterator<Item = (&Rule, bool)> {
+        self.parts().flat_map(move |part| {
+            (part.ruled.matches(target)).map(|&(position, exact)| (&part.rules[position], exact))
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use super::{Action, Host, Policy, Reason, Refusal, RequestAttrs, Rule, Target};
+use super::{Action, Host, List, Policy, Reason, Refusal, RequestAttrs, Rule, Target};
 
 /// Permission to contact one destination. Only the policy and an approval can make one.
 #[derive(Clone, Debug)]
@@ -11,6 +11,7 @@ pub struct Permit {
     target: Target,
     rule: Arc<str>,
     basis: Basis,
+    would_deny: Option<Reason>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,19 +63,33 @@ pub enum Admission {
 
 impl Policy {
     /// Decides on one request.
-    pub fn judge(&self, intent: &RequestAttrs) -> Verdict {
-        self.guarded(self.weigh(intent))
+    pub fn judge(&self, request: &RequestAttrs) -> Verdict {
+        let verdict = self.evaluate(request);
+        self.guarded(self.relaxed(verdict, request.target(), Some(request)))
+    }
+
+    /// The verdict of [`judge`](Self::judge) as it would be without `enforcement = "observe"`.
+    pub(crate) fn judge_enforced(&self, request: &RequestAttrs) -> Verdict {
+        self.guarded(self.evaluate(request))
+    }
+
+    /// The same, for [`judge_tunnel`](Self::judge_tunnel).
+    pub(crate) fn judge_tunnel_enforced(&self, target: &Target) -> Verdict {
+        match self.admit_enforced(target) {
+            Admission::Tunnel => self.guarded(self.evaluate_tunnel(target)),
+            Admission::DenyAll(refusal) => Verdict::Deny(refusal),
+            Admission::Inspect => Verdict::Deny(not_tunnelled()),
+        }
     }
 
     /// Decides on relaying a connection unopened.
     pub fn judge_tunnel(&self, target: &Target) -> Verdict {
         match self.admit(target) {
-            Admission::Tunnel => self.guarded(self.weigh_tunnel(target)),
+            Admission::Tunnel => {
+                self.guarded(self.relaxed(self.evaluate_tunnel(target), target, None))
+            }
             Admission::DenyAll(refusal) => Verdict::Deny(refusal),
-            Admission::Inspect => Verdict::Deny(Refusal::new(
-                Reason::NotAllowed,
-                "this host is not tunnelled",
-            )),
+            Admission::Inspect => Verdict::Deny(not_tunnelled()),
         }
     }
 
@@ -89,13 +104,25 @@ impl Policy {
 
     /// Decides how to treat a connection to `target`.
     pub fn admit(&self, target: &Target) -> Admission {
+        match self.admit_enforced(target) {
+            Admission::DenyAll(refusal) => match self.relaxed(Verdict::Deny(refusal), target, None)
+            {
+                Verdict::Deny(refusal) => Admission::DenyAll(refusal),
+                _ => Admission::Inspect,
+            },
+            admission => admission,
+        }
+    }
+
+    /// The same, as it would be without `enforcement = "observe"`.
+    pub(crate) fn admit_enforced(&self, target: &Target) -> Admission {
         if self.is_tunnelled(target) {
             return Admission::Tunnel;
         }
         if let Some(refusal) = self.denial(target, None) {
             return Admission::DenyAll(refusal);
         }
-        let reachable = self.allowed.covers(target)
+        let reachable = self.entry(List::Allowed, target).is_some()
             || self
                 .rules_for(target)
                 .any(|(rule, _)| rule.action != Action::Deny)
@@ -103,16 +130,16 @@ impl Policy {
         if reachable {
             Admission::Inspect
         } else {
-            Admission::DenyAll(unlisted(&AskReason::UnlistedHost))
+            Admission::DenyAll(self.unlisted(&AskReason::UnlistedHost))
         }
     }
 
-    fn weigh(&self, intent: &RequestAttrs) -> Verdict {
-        let target = intent.target();
-        if let Some(refusal) = self.denial(target, Some(intent)) {
+    fn evaluate(&self, request: &RequestAttrs) -> Verdict {
+        let target = request.target();
+        if let Some(refusal) = self.denial(target, Some(request)) {
             return Verdict::Deny(refusal);
         }
-        let within_mode = !self.limited || intent.only_reads();
+        let within_mode = !self.limited || request.only_reads();
         let may_widen = |rule: &Rule| within_mode || rule.managed || !self.limited_by_managed;
         let acting = |action| {
             self.rules_for(target)
@@ -122,7 +149,7 @@ impl Policy {
         let listed = self.listed(target);
         let by_rule = || {
             let granting = acting(Action::Allow)
-                .filter(|(rule, _)| may_widen(rule) && rule.filter.surely_matches(intent));
+                .filter(|(rule, _)| may_widen(rule) && rule.filter.surely_matches(request));
             let (rule, exact) = granting.min_by_key(|(_, exact)| !exact)?;
             Some(Permit::new(target, &rule.label, exact))
         };
@@ -132,7 +159,7 @@ impl Policy {
         // An ask rule can narrow any grant. It makes one only where an allow rule could.
         let asking = acting(Action::Ask).map(|(rule, _)| rule).find(|rule| {
             let may_grant = || may_widen(rule) && (rule.managed || is_listed || !self.managed_only);
-            rule.filter.may_match(intent) && (granted.is_some() || may_grant())
+            rule.filter.may_match(request) && (granted.is_some() || may_grant())
         });
         match (asking, granted) {
             (Some(rule), granted) if self.asks => {
@@ -156,7 +183,7 @@ impl Policy {
         }
     }
 
-    fn weigh_tunnel(&self, target: &Target) -> Verdict {
+    fn evaluate_tunnel(&self, target: &Target) -> Verdict {
         match (self.denial(target, None), self.listed(target)) {
             (Some(refusal), _) => Verdict::Deny(refusal),
             (None, Some(permit)) => Verdict::Allow(permit),
@@ -179,33 +206,43 @@ impl Policy {
     }
 
     /// The denial of this request or, without one, of every request to `target`.
-    fn denial(&self, target: &Target, intent: Option<&RequestAttrs>) -> Option<Refusal> {
-        if let Some(entry) = self.entry(&self.denied, target) {
+    fn denial(&self, target: &Target, request: Option<&RequestAttrs>) -> Option<Refusal> {
+        self.denial_among(target, request, |_| true)
+    }
+
+    /// The same, from the entries and rules that `counts` picks by whether they are managed.
+    pub(super) fn denial_among(
+        &self,
+        target: &Target,
+        request: Option<&RequestAttrs>,
+        counts: fn(bool) -> bool,
+    ) -> Option<Refusal> {
+        let entries = self.entries_for(List::Denied, target);
+        let entries = entries.filter(|entry| counts(entry.managed));
+        if let Some(entry) = entries.min_by_key(|entry| !entry.pattern.is_exact()) {
             let refusal = Refusal::new(Reason::Denied, "the policy denies this host");
             return Some(refusal.by(&entry.label));
         }
         let (rule, _) = self.rules_for(target).find(|(rule, _)| {
             rule.action == Action::Deny
-                && intent.map_or(rule.filter.is_open(), |intent| {
-                    rule.filter.may_match(intent)
+                && counts(rule.managed)
+                && request.map_or(rule.filter.is_open(), |request| {
+                    rule.filter.may_match(request)
                 })
         })?;
         Some(rule.refusal(Refusal::new(Reason::Denied, "a rule denies this request")))
     }
 
-    fn listed(&self, target: &Target) -> Option<Permit> {
-        let entry = self.entry(&self.allowed, target)?;
+    pub(super) fn listed(&self, target: &Target) -> Option<Permit> {
+        let entry = self.entry(List::Allowed, target)?;
         Some(Permit::new(target, &entry.label, entry.pattern.is_exact()))
     }
 
     fn is_tunnelled(&self, target: &Target) -> bool {
-        self.entry(&self.tunnels, target).is_some_and(|entry| {
-            (entry.pattern.is_exact() || !self.limited) && !self.inspected.covers(target)
+        self.entry(List::Tunnel, target).is_some_and(|entry| {
+            (entry.pattern.is_exact() || !self.limited)
+                && !self.parts().any(|part| part.inspected.covers(target))
         })
-    }
-
-    fn rules_for<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = (&'a Rule, bool)> {
-        (self.ruled.matches(target)).map(|&(position, exact)| (&self.rules[position], exact))
     }
 
     fn asks_about_unlisted(&self) -> bool {
@@ -216,17 +253,29 @@ impl Policy {
         if self.asks_about_unlisted() {
             ask(target, ask_reason, false)
         } else {
-            Verdict::Deny(unlisted(&ask_reason))
+            Verdict::Deny(self.unlisted(&ask_reason))
         }
+    }
+
+    fn unlisted(&self, ask_reason: &AskReason) -> Refusal {
+        unlisted(ask_reason).with_message(self.unlisted_message.as_deref())
     }
 }
 
 impl Rule {
-    fn refusal(&self, mut refusal: Refusal) -> Refusal {
-        if let Some(message) = &self.message {
-            refusal.detail = format!("{}: {message}", refusal.detail);
+    fn refusal(&self, refusal: Refusal) -> Refusal {
+        refusal
+            .with_message(self.message.as_deref())
+            .by(&self.label)
+    }
+}
+
+impl Refusal {
+    fn with_message(mut self, message: Option<&str>) -> Self {
+        if let Some(message) = message {
+            self.detail = format!("{}: {message}", self.detail);
         }
-        refusal.by(&self.label)
+        self
     }
 }
 
@@ -254,6 +303,21 @@ impl Permit {
         )
     }
 
+    /// The refusal that `enforcement = "observe"` set aside.
+    pub(crate) fn would_deny(&self) -> Option<Reason> {
+        self.would_deny
+    }
+
+    pub(super) fn observed(target: &Target, refusal: Refusal, exact: bool) -> Self {
+        let rule = refusal
+            .rule
+            .unwrap_or_else(|| "enforcement = \"observe\"".into());
+        Self {
+            would_deny: Some(refusal.reason),
+            ..Self::new(target, &rule, exact)
+        }
+    }
+
     fn new(target: &Target, rule: &Arc<str>, exact: bool) -> Self {
         let basis = if exact {
             Basis::ExactEntry
@@ -264,6 +328,7 @@ impl Permit {
             target: target.clone(),
             rule: rule.clone(),
             basis,
+            would_deny: None,
         }
     }
 }
@@ -298,6 +363,7 @@ fn ask(target: &Target, ask_reason: AskReason, also_exact: bool) -> Verdict {
         target: target.clone(),
         rule: Arc::default(),
         basis,
+        would_deny: None,
     };
     Verdict::Ask(Undecided { permit, ask_reason })
 }
@@ -309,4 +375,8 @@ fn unlisted(ask_reason: &AskReason) -> Refusal {
         AskReason::Rule(_) => "this request needs an approval, and approvals are off",
     };
     Refusal::new(Reason::NotAllowed, detail)
+}
+
+fn not_tunnelled() -> Refusal {
+    Refusal::new(Reason::NotAllowed, "this host is not tunnelled")
 }

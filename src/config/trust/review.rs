@@ -80,6 +80,9 @@ fn consequences(config: &Config, key: &str, value: &str) -> Vec<String> {
         ("network", "tunnel_domains") => notes.push("is relayed without inspection".into()),
         ("network", "allowed_networks") => notes.push("opens addresses that are not public".into()),
         ("network", "upstream_proxy") => notes.push("receives all traffic".into()),
+        ("enforcement", _) if config.policy.observes() => {
+            notes.push("lets through what the allowlist and every rule of yours refuse".into());
+        }
         ("tls", "extra_roots") => notes.push("can vouch for any host".into()),
         ("sandbox", "visible_paths" | "writable_paths" | "allowed_unix_sockets") => {
             notes.push("loosens the sandbox".into());
