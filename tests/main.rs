@@ -8,6 +8,7 @@ mod support;
 mod sandbox;
 
 mod commands;
+mod layers;
 mod properties;
 mod proxy;
 mod supervisor;

@@ -1,0 +1,177 @@
+//! Imports point one way, as ARCHITECTURE.md says. This reads the source as text.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+/// For each folder, its rows of modules. A module imports from its own row and from later ones.
+const ROWS: [(&str, &[&[&str]]); 2] = [
+    (
+        "",
+        &[
+            &["main", "lib", "internals"],
+            &["cli"],
+            &["tools"],
+            &["supervisor", "workload"],
+            &["proxy"],
+            &["config", "audit", "sandbox"],
+            &["policy", "http", "util"],
+        ],
+    ),
+    (
+        "proxy",
+        &[
+            &["ingress"],
+            &["pipeline"],
+            &["hooks", "credentials", "services", "upstream", "tls"],
+        ],
+    ),
+];
+
+/// Source by its path under `src`, without `.rs`.
+type Sources = BTreeMap<String, String>;
+
+fn read(folder: &Path, prefix: &str, sources: &mut Sources) {
+    for entry in folder.read_dir().unwrap() {
+        let path = entry.unwrap().path();
+        let name = format!("{prefix}{}", path.file_stem().unwrap().display());
+        if path.is_dir() {
+            read(&path, &format!("{name}/"), sources);
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            sources.insert(name, std::fs::read_to_string(path).unwrap());
+        }
+    }
+}
+
+/// The paths in a use tree or an expression, such as `a::{b, c::d}`. Consumes what it reads.
+fn expand<'a>(text: &mut &'a str, mut path: Vec<&'a str>, paths: &mut Vec<Vec<&'a str>>) {
+    *text = text.trim_start();
+    if text.starts_with('{') {
+        while let Some(rest) = text.strip_prefix(['{', ',']) {
+            *text = rest;
+            expand(text, path.clone(), paths);
+            *text = text.trim_start_matches(|c| !",}".contains(c));
+        }
+        *text = text.strip_prefix('}').unwrap_or(text);
+        return;
+    }
+    let rest = text.trim_start_matches(|c: char| c.is_alphanumeric() || c == '_');
+    match &text[..text.len() - rest.len()] {
+        "crate" => path.clear(),
+        "super" => drop(path.pop()),
+        name => path.push(name),
+    }
+    *text = rest.strip_prefix("::").unwrap_or(rest);
+    match rest.starts_with("::") {
+        true => expand(text, path, paths),
+        false => paths.push(path),
+    }
+}
+
+/// Every path in `source` that starts at `crate` or `super`, from the crate's root.
+fn imports<'a>(file: &'a str, source: &'a str) -> Vec<Vec<&'a str>> {
+    let mut module = Vec::from_iter(file.split('/').filter(|name| *name != "mod"));
+    let mut paths = Vec::new();
+    for start in source
+        .match_indices("crate::")
+        .chain(source.match_indices("super::"))
+    {
+        let (before, mut text) = source.split_at(start.0);
+        let line = before.rsplit('\n').next().unwrap();
+        if line.contains("//") || line.ends_with("::") || line.ends_with("(in ") {
+            continue;
+        }
+        let is_in_tests = before.contains("\nmod tests {");
+        module.extend(is_in_tests.then_some("tests"));
+        expand(&mut text, module.clone(), &mut paths);
+        module.pop_if(|_| is_in_tests);
+    }
+    paths
+}
+
+fn violations(sources: &Sources) -> BTreeSet<String> {
+    let is_folder = |path: &str| sources.contains_key(&format!("{path}/mod"));
+    let mut found = BTreeSet::new();
+    let mut edges = BTreeMap::<String, BTreeMap<String, &str>>::new();
+    for (file, source) in sources {
+        let own = Vec::from_iter(file.split('/'));
+        for import in imports(file, source) {
+            let depth = own.iter().zip(&import).take_while(|(a, b)| a == b).count();
+            let (Some(from), Some(to)) = (own.get(depth), import.get(depth)) else {
+                continue;
+            };
+            if let Some((_, rows)) = ROWS
+                .iter()
+                .find(|(name, _)| *name == own[..depth].join("/"))
+            {
+                let row = |name| rows.iter().position(|row| row.contains(name));
+                if *from != "mod" && row(from).zip(row(to)).is_none_or(|(from, to)| from > to) {
+                    found.insert(format!("{file} imports {to}, which is not below it"));
+                }
+            }
+            let (from, to) = (own[..=depth].join("/"), import[..=depth].join("/"));
+            if is_folder(&from) && is_folder(&to) {
+                edges.entry(from).or_default().insert(to, file);
+            }
+        }
+    }
+    for (from, targets) in &edges {
+        for (to, file) in targets {
+            let (mut seen, mut next) = (BTreeSet::new(), vec![to]);
+            while let Some(folder) = next.pop() {
+                let onward = edges.get(folder).into_iter().flat_map(BTreeMap::keys);
+                next.extend(onward.filter(|folder| seen.insert(*folder)));
+            }
+            if seen.contains(from) {
+                found.insert(format!("{file} imports {to}, which closes a cycle"));
+            }
+        }
+    }
+    found
+}
+
+#[test]
+fn no_import_points_upward_or_closes_a_cycle() {
+    let mut sources = Sources::new();
+    read(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("src"),
+        "",
+        &mut sources,
+    );
+    assert!(sources.contains_key("proxy/pipeline/mod"));
+    assert_eq!(violations(&sources), BTreeSet::new());
+}
+
+#[test]
+fn the_check_sees_each_way_of_writing_a_bad_import() {
+    let check = |file: &str, source: &str| {
+        let files = [
+            ("proxy/tls/mod", "use crate::proxy::hooks::Hook;"),
+            (
+                "proxy/hooks/mod",
+                "use crate::{util, policy::{Host, Target}};",
+            ),
+            (file, source),
+        ];
+        let sources = files.map(|(file, source)| (file.to_owned(), source.to_owned()));
+        Vec::from_iter(violations(&sources.into())).join("; ")
+    };
+    assert_eq!(check("policy/a", "// crate::cli\nuse super::Host;"), "");
+    for (file, source, words) in [
+        ("policy/a", "fn f() { crate::config::load() }", "not below"),
+        (
+            "policy/a",
+            "use crate::{util::{a, b},\n cli as c};",
+            "not below",
+        ),
+        ("policy/a", "use super::super::audit;", "not below"),
+        ("policy/a", "use crate::gate::Gate;", "not below"),
+        (
+            "proxy/tls/a",
+            "use crate::proxy::pipeline::Gate;",
+            "not below",
+        ),
+        ("proxy/hooks/a", "use crate::proxy::tls::Hello;", "cycle"),
+    ] {
+        assert!(check(file, source).contains(words), "{source}");
+    }
+}
