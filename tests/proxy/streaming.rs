@@ -92,14 +92,8 @@ fn both_directions_stream_at_once() {
 
 #[test]
 fn no_time_out_cuts_a_silent_event_stream_or_a_slow_answer() {
-    let gate = Gate::start(&format!(
-        "{ALLOW}limits = {{ head_timeout = '5s', connect_timeout = '5s' }}"
-    ));
-    // The first connection also reads the system's roots, which can take all of that time.
-    let first = Origin::start(Speaks::Tls);
-    eventually("the gate is warm", || {
-        gate.send(Via::Tls, &get("/").port(first.port)).status == 200
-    });
+    let mut gate = Gate::start(ALLOW);
+    let clock = gate.embed();
     let (hand_over, origins) = mpsc::channel();
     let origin = Origin::scripted(Speaks::TlsHttp1, move |mut wire| {
         wire.head();
@@ -122,7 +116,7 @@ fn no_time_out_cuts_a_silent_event_stream_or_a_slow_answer() {
     assert_eq!(listener.response_head().status, 200);
     expect_chunks(&mut listener, "data: one\n\n");
 
-    std::thread::sleep(Duration::from_millis(5500));
+    clock.advance(Duration::from_secs(3600));
     source.send_chunk("data: two\n\n");
     expect_chunks(&mut listener, "data: two\n\n");
     slow.send(CHUNKED);
