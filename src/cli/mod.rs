@@ -15,6 +15,7 @@ mod import;
 mod init;
 mod launch;
 mod learn;
+mod logging;
 mod pending;
 mod reload;
 mod report;
@@ -40,6 +41,8 @@ use crate::config::ConfigError;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logging: logging::Options,
 }
 
 #[derive(clap::Subcommand)]
@@ -108,12 +111,7 @@ pub fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .without_time()
-        .log_internal_errors(false)
-        .init();
+    cli.logging.install();
     let outcome = match cli.command {
         Command::Run(args) => run::run(args),
         Command::Serve(args) => serve::run(args),

@@ -25,6 +25,7 @@ mod serve;
 mod socks;
 mod spelling;
 mod streaming;
+mod tracing;
 mod tunnels;
 mod upgrades;
 mod upstream;

@@ -96,6 +96,7 @@ impl Connection {
             signal: AtomicU8::new(ShutdownSignal::None as u8),
             waker: AtomicWaker::new(),
         });
+        tracing::debug!(client = client.name, "connection: opened");
         if gate.is_closing() {
             client.signal(ShutdownSignal::Stop);
         }
@@ -254,6 +255,8 @@ impl Generation {
 
 impl Drop for Connection {
     fn drop(&mut self) {
+        let (requests, signal) = (self.total_requests(), self.shutdown_signal());
+        tracing::debug!(client = self.name, requests, ?signal, "connection: closed");
         self.gate.registry.leave(self.number);
     }
 }

@@ -48,9 +48,17 @@ impl RequestContext {
         target: Option<Target>,
     ) -> Self {
         client.begin_request();
+        let id = client.gate.registry.next_request_id();
+        tracing::debug!(
+            id,
+            client = client.name,
+            ?ingress,
+            ?protocol,
+            "request: begun"
+        );
         Self {
             client: client.clone(),
-            id: client.gate.registry.next_request_id(),
+            id,
             protocol,
             ingress,
             target,
@@ -64,6 +72,11 @@ impl RequestContext {
 
     /// Ends a CONNECT that was accepted for inspection. The requests inside get the records.
     pub(crate) fn pass_inside(self) {
+        tracing::debug!(
+            id = self.id,
+            "policy: inspecting {}",
+            self.redacted_subject()
+        );
         self.is_decided.store(true, Ordering::Relaxed);
     }
 

@@ -146,6 +146,8 @@ impl Drop for Transfer {
             ShutdownSignal::Stop => "the gate stopped",
             ShutdownSignal::Revoke => "a reload no longer allows it",
         });
+        let error = self.error.get().map(String::as_str).or(unfinished);
+        tracing::debug!(id = self.context.id, error, "request: done");
         client.gate.audit.record(Event::Done(&Done {
             id: &self.context.id,
             status: self.status.get().copied(),
@@ -153,7 +155,7 @@ impl Drop for Transfer {
             bytes_up: self.up.read(),
             bytes_down: self.down.read(),
             duration_ms: self.started.elapsed().as_millis() as u64,
-            error: self.error.get().map(String::as_str).or(unfinished),
+            error,
         }));
     }
 }

@@ -52,6 +52,7 @@ impl RequestContext {
         match opened.await {
             Ok((origin, address)) => {
                 *transfer.address.lock() = Some(address);
+                tracing::debug!(id = transfer.context.id, %address, "upstream: tunnel connected");
                 let _ = transfer.status.set(200);
                 Ok(Tunnel {
                     transfer,
