@@ -103,6 +103,50 @@ fn a_profile_that_extends_itself_ends() {
 }
 
 #[test]
+fn a_denial_holds_in_every_table_that_codex_reads() {
+    let profile = "[permissions.a.network.domains]\n'**.example.com' = 'allow'\n";
+    for table in [
+        "features.network_proxy",
+        "network_proxy",
+        "permissions.network",
+        "experimental_network",
+    ] {
+        let domains = "domains = { 'bad.example.com' = 'deny', 'example.org' = 'allow' }";
+        let (home, outcome) = import("codex", format!("{profile}[{table}]\n{domains}"), &[]);
+        let notes = succeeded(outcome).stderr;
+        assert!(!notes.contains("no equivalent"), "{table}: {notes}");
+        let cases = [
+            "deny bad.example.com",
+            "allow example.com",
+            "allow example.org",
+        ];
+        assert_verdicts(&home, "p.toml", &cases);
+    }
+}
+
+#[test]
+fn the_proxy_features_switch_does_not_close_the_network() {
+    for switch in ["network_proxy = true", "network_proxy.enabled = false"] {
+        let settings =
+            format!("[features]\n{switch}\n[permissions.network.network.domains]\n'example.com' = 'allow'");
+        let (home, _) = import("codex", settings, &[]);
+        assert_verdicts(&home, "p.toml", &["allow example.com"]);
+    }
+}
+
+#[test]
+fn requirements_keep_their_own_allowlist_and_unreadable_files() {
+    let settings = "
+        network_proxy = { managed_allowed_domains_only = true, allowed_domains = ['example.com'] }
+        permissions.filesystem.deny_read = ['/srv/secrets']
+        permissions.a.network.domains.'example.org' = 'allow'";
+    let (home, _) = import("codex", settings, &[]);
+    assert_verdicts(&home, "p.toml", &["allow example.com", "deny example.org"]);
+    let policy: toml::Table = home.read("p.toml").parse().unwrap();
+    assert_eq!(policy["sandbox"]["hidden_paths"][0].as_str(), Some("/srv/secrets"));
+}
+
+#[test]
 fn a_disabled_network_stays_closed() {
     let settings = "[permissions.a.network]\nenabled = false\ndomains.'example.com' = 'allow'";
     assert_verdicts(

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{anyhow, bail, ensure};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::settings::Settings;
 use super::{Conversion, Import};
@@ -24,14 +25,28 @@ enum Mode {
     Limited,
 }
 
-/// The network settings of a profile, with those of the profiles that it extends beneath.
+/// The network settings, merged from every table that has some.
 #[derive(Default)]
 struct Network {
     enabled: Option<bool>,
     mode: Option<Mode>,
     domains: BTreeMap<String, Access>,
     sockets: BTreeMap<String, Access>,
+    /// The requirements have `managed_allowed_domains_only`, so no later table can allow a host.
+    is_allowlist_final: bool,
 }
+
+/// These keys make `[permissions.network]` a table of requirements, and not a profile of that name.
+const NETWORK_KEYS: [&str; 8] = [
+    "enabled",
+    "mode",
+    "domains",
+    "allowed_domains",
+    "denied_domains",
+    "managed_allowed_domains_only",
+    "unix_sockets",
+    "allow_unix_sockets",
+];
 
 /// Converts the permission profile `profile`, by default the one that Codex would use.
 pub fn codex(text: &str, profile: Option<&str>) -> anyhow::Result<Import> {
@@ -45,11 +60,29 @@ pub fn codex(text: &str, profile: Option<&str>) -> anyhow::Result<Import> {
     let mut out = Conversion::default();
     let mut network = Network::default();
 
-    settings.within("experimental_network", |managed| network.read(managed))?;
+    // In Codex's order of precedence: requirements, the feature's table, the profile.
+    let mut profiles = settings.table("permissions")?;
+    let mut requirements = vec![
+        settings.table("network_proxy")?,
+        settings.table("experimental_network")?,
+    ];
+    let is_network = |table: &Value| NETWORK_KEYS.iter().any(|key| table.get(key).is_some());
+    if profiles.get("network").is_some_and(is_network) {
+        requirements.push(profiles.table("network")?);
+    }
+    let mut is_allowlist_final = false;
+    for mut table in requirements {
+        is_allowlist_final |= table.take::<bool>("managed_allowed_domains_only")?;
+        network.read(&mut table)?;
+        settings.add_unused(table);
+    }
+    network.is_allowlist_final = is_allowlist_final;
+    settings.within("features", |features| network.read_feature(features))?;
+    // Codex reserves this name for requirements.
+    let hidden: Vec<String> = profiles.within("filesystem", |files| files.take("deny_read"))?;
     let default: Option<String> = settings.take("default_permissions")?;
-    settings.within("permissions", |profiles| {
-        network.read_profile(profiles, profile.map(String::from).or(default))
-    })?;
+    network.read_profile(&mut profiles, profile.map(String::from).or(default))?;
+    settings.add_unused(profiles);
     settings.within("network", |top_level| {
         if !top_level.keys().is_empty() {
             out.notes
@@ -96,12 +129,24 @@ pub fn codex(text: &str, profile: Option<&str>) -> anyhow::Result<Import> {
         "allowed_unix_sockets",
         sockets.map(|(path, _)| path),
     );
+    out.set_list(&["sandbox"], "hidden_paths", hidden);
     out.notes
         .push("to run Codex itself under this policy, add --preset codex".into());
     out.finish("Codex", settings.unused())
 }
 
 impl Network {
+    fn read_feature(&mut self, features: &mut Settings) -> anyhow::Result<()> {
+        if features.get("network_proxy").is_some_and(Value::is_boolean) {
+            return features.take::<bool>("network_proxy").map(drop);
+        }
+        features.within("network_proxy", |proxy| {
+            // Here it turns Codex's proxy on or off, and not the network.
+            proxy.take::<bool>("enabled")?;
+            self.read(proxy)
+        })
+    }
+
     fn read_profile(
         &mut self,
         profiles: &mut Settings,
@@ -144,6 +189,9 @@ impl Network {
             );
         }
         for (entry, access) in domains {
+            if self.is_allowlist_final && access == Access::Allow {
+                continue;
+            }
             let kept = self.domains.entry(entry).or_insert(access);
             if access == Access::Deny {
                 *kept = access;
@@ -157,8 +205,8 @@ impl Network {
 }
 
 fn approvals(settings: &mut Settings, out: &mut Conversion) -> anyhow::Result<()> {
-    match settings.take::<serde_json::Value>("approval_policy")? {
-        serde_json::Value::Null => {}
+    match settings.take::<Value>("approval_policy")? {
+        Value::Null => {}
         policy => match policy.as_str() {
             Some(same @ ("never" | "on-request")) => out.set(&[], "approval_policy", same),
             Some(other @ ("untrusted" | "on-failure")) => {

@@ -25,6 +25,10 @@ impl Settings {
         self.values.keys().cloned().collect()
     }
 
+    pub(super) fn get(&self, key: &str) -> Option<&Value> {
+        self.values.get(key)
+    }
+
     /// Removes a setting. One that is absent gives the type's default.
     pub(super) fn take<T: DeserializeOwned + Default>(&mut self, key: &str) -> anyhow::Result<T> {
         let value = self.values.remove(key).filter(|value| !value.is_null());
@@ -33,15 +37,24 @@ impl Settings {
             .with_context(|| format!("{}{key}", self.prefix))
     }
 
+    /// Removes the table at `key`. Pass it to `add_unused` once it has been read.
+    pub(super) fn table(&mut self, key: &str) -> anyhow::Result<Self> {
+        Ok(Self::new(&format!("{}{key}.", self.prefix), self.take(key)?))
+    }
+
+    pub(super) fn add_unused(&mut self, table: Self) {
+        self.unused_below.extend(table.unused());
+    }
+
     /// Reads the table at `key`, which is empty if it is absent.
     pub(super) fn within<T>(
         &mut self,
         key: &str,
         read: impl FnOnce(&mut Self) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let mut table = Self::new(&format!("{}{key}.", self.prefix), self.take(key)?);
+        let mut table = self.table(key)?;
         let result = read(&mut table)?;
-        self.unused_below.extend(table.unused());
+        self.add_unused(table);
         Ok(result)
     }
 
