@@ -2,12 +2,14 @@
 # system's roots: no shell, and nothing that needs a writable root file system.
 ARG BUILD_IMAGE=docker.io/library/rust:1.95-slim-bookworm
 ARG RUNTIME_IMAGE=scratch
+# An image that holds /egressgate, such as an imported release archive, takes the place of compiling.
+ARG BINARY_IMAGE=build
 
 FROM ${BUILD_IMAGE} AS build
 # "off" builds sooner, and gives a slower gate.
 ARG LTO=fat
 WORKDIR /source
-COPY Cargo.toml Cargo.lock ./
+COPY Cargo.toml Cargo.lock build.rs ./
 COPY .cargo .cargo
 COPY benches benches
 COPY config config
@@ -15,10 +17,12 @@ COPY src src
 RUN CARGO_PROFILE_RELEASE_LTO=${LTO} cargo build --release --locked --bin egressgate \
     && mv target/release/egressgate /egressgate && rm -r target
 
+FROM ${BINARY_IMAGE} AS binary
+
 FROM ${BUILD_IMAGE} AS files
 # nft lets this same image be the init container that confines a Kubernetes pod.
 RUN test -x /usr/sbin/nft || (apt-get update && apt-get install -y --no-install-recommends nftables)
-COPY --from=build /egressgate /usr/local/bin/egressgate
+COPY --from=binary /egressgate /usr/local/bin/egressgate
 RUN set -eu; \
     programs="/usr/local/bin/egressgate /usr/sbin/nft"; \
     libraries=$(ldd $programs | grep -o '/[^ ]*\.so[^ ]*' | sort -u); \

@@ -127,8 +127,9 @@ fn a_denial_holds_in_every_table_that_codex_reads() {
 #[test]
 fn the_proxy_features_switch_does_not_close_the_network() {
     for switch in ["network_proxy = true", "network_proxy.enabled = false"] {
-        let settings =
-            format!("[features]\n{switch}\n[permissions.network.network.domains]\n'example.com' = 'allow'");
+        let settings = format!(
+            "[features]\n{switch}\n[permissions.network.network.domains]\n'example.com' = 'allow'"
+        );
         let (home, _) = import("codex", settings, &[]);
         assert_verdicts(&home, "p.toml", &["allow example.com"]);
     }
@@ -143,7 +144,10 @@ fn requirements_keep_their_own_allowlist_and_unreadable_files() {
     let (home, _) = import("codex", settings, &[]);
     assert_verdicts(&home, "p.toml", &["allow example.com", "deny example.org"]);
     let policy: toml::Table = home.read("p.toml").parse().unwrap();
-    assert_eq!(policy["sandbox"]["hidden_paths"][0].as_str(), Some("/srv/secrets"));
+    assert_eq!(
+        policy["sandbox"]["hidden_paths"][0].as_str(),
+        Some("/srv/secrets")
+    );
 }
 
 #[test]

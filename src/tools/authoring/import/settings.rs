@@ -39,7 +39,10 @@ impl Settings {
 
     /// Removes the table at `key`. Pass it to `add_unused` once it has been read.
     pub(super) fn table(&mut self, key: &str) -> anyhow::Result<Self> {
-        Ok(Self::new(&format!("{}{key}.", self.prefix), self.take(key)?))
+        Ok(Self::new(
+            &format!("{}{key}.", self.prefix),
+            self.take(key)?,
+        ))
     }
 
     pub(super) fn add_unused(&mut self, table: Self) {
