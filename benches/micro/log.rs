@@ -21,6 +21,9 @@ const DECISION: Decision<'static> = Decision {
     path: Some("/repos/acme/widgets/pulls/1234/comments"),
     credentials: &[],
     hooks: &[],
+    would_deny: None,
+    client_name: None,
+    operation: None,
 };
 
 /// Few enough records that the log's backlog cannot fill, since it would then drop them cheaply.
@@ -41,7 +44,7 @@ fn write_requests(bencher: Bencher, sharing: usize) {
         bytes_up: 0,
         bytes_down: 1024,
         duration_ms: 12,
-        error: None,
+        ..Done::default()
     };
     bencher.counter(ItemsCount::new(sharing)).bench(|| {
         for _ in 0..sharing {

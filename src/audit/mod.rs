@@ -1,6 +1,8 @@
-//! The decision log: JSON Lines, written before a request leaves.
+//! The decision log: JSON Lines, written before a request leaves, and read back as the same types.
 
+mod events;
 mod queue;
+mod reader;
 mod receipt;
 mod record;
 mod sink;
@@ -11,10 +13,12 @@ use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
 
+pub use events::{Approval, Missed, Question, Reload, Start, Stop};
 use queue::Queue;
 pub(crate) use queue::Ticket;
+pub use reader::{Fault, parse_record, read_records};
 pub(crate) use receipt::Receipt;
-pub use record::{Decision, Done, Event, Ingress, Protocol, Record};
+pub use record::{Decision, Done, Event, Ingress, Protocol, Record, Usage};
 pub use sink::Destination;
 
 use crate::util::random_tag;
@@ -38,6 +42,7 @@ pub trait Observer: Send + Sync {
     fn observe(&self, record: &Record<'_>);
 }
 
+const TIME_LENGTH: usize = "2027-01-31T09:45:00.120Z".len();
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Audit {
@@ -109,6 +114,7 @@ impl Audit {
             event.name()
         )
         .ok()?;
+        let time = text.len() - TIME_LENGTH..text.len();
         text.extend_from_slice(self.session_fields.as_bytes());
         let split = text.len();
         serde_json::to_writer(&mut text, &event).ok()?;
@@ -117,6 +123,7 @@ impl Audit {
         }
         let (common, own) = text.split_at(split);
         let own = own.strip_prefix(b"{")?;
+        let time = str::from_utf8(&common[time]).ok()?;
         let observers = self.observers.load();
         self.queue.push(|seq, log| {
             let start = log.len();
@@ -126,6 +133,8 @@ impl Audit {
             log.extend_from_slice(own);
             log.push(b'\n');
             let record = Record {
+                time,
+                session: &self.session,
                 seq,
                 event,
                 line: &log[start..],

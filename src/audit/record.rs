@@ -2,11 +2,18 @@
 
 use std::net::SocketAddr;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-/// One line of the log, as an [`Observer`](super::Observer) sees it.
-#[derive(Clone, Copy)]
+use super::{Approval, Missed, Reload, Start, Stop};
+
+/// One line of the log, as it is written and as it is read back.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Record<'a> {
+    /// RFC 3339, in UTC.
+    pub time: &'a str,
+    /// The session's id.
+    pub session: &'a str,
     /// Its place in this gate's log, from 1 and without gaps.
     pub seq: u64,
     /// What it says.
@@ -16,46 +23,58 @@ pub struct Record<'a> {
 }
 
 /// What a record says, beside the fields that all records have.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Event<'a> {
     /// A request, tunnel or unparsable attempt was allowed or refused.
     Decision(&'a Decision<'a>),
     /// An allowed transfer ended.
     Done(&'a Done<'a>),
-    /// The gate started. This and the rest hold a JSON object.
-    Start(&'a serde_json::Value),
+    /// The gate started.
+    Start(&'a Start),
     /// The gate stopped.
-    Stop(&'a serde_json::Value),
+    Stop(&'a Stop),
     /// The policy was reloaded, or a reload failed.
-    Reload(&'a serde_json::Value),
+    Reload(&'a Reload),
     /// A question was asked or answered.
-    Approval(&'a serde_json::Value),
+    Approval(&'a Approval),
+    /// A reader of the control API fell behind.
+    Missed(&'a Missed),
+    /// An event that a later version added. It is only ever read.
+    Unknown,
 }
 
 /// A `decision` record. Its text comes from the workload, with aliases in place of secrets.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Decision<'a> {
     /// Ties together the records of one request.
     pub id: &'a str,
     /// `allow` or `deny`.
-    pub decision: &'static str,
+    pub decision: &'a str,
     /// `allowed`, `approved`, or the reason for a refusal.
-    pub reason: &'static str,
+    pub reason: &'a str,
     /// The entry that decided, with its file and line.
     pub rule: Option<&'a str>,
-    /// The refusal in words.
+    /// The refusal in words, or what the gate changed in a request that it allowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<&'a str>,
     /// `[[expected_refusals]]` foresees this refusal.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub expected: bool,
+    /// The reason for which it would have been refused, had the gate not been observing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub would_deny: Option<&'a str>,
     /// What the connection carries.
     pub protocol: Protocol,
     /// How it came in.
     pub ingress: Ingress,
     /// The client's address.
     pub client: &'a str,
+    /// The `[clients.NAME]` that it was identified as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_name: Option<&'a str>,
     /// The destination's name or address.
     pub host: Option<&'a str>,
     /// The destination's port.
@@ -64,14 +83,20 @@ pub struct Decision<'a> {
     pub method: Option<&'a str>,
     /// The request's path, without its query.
     pub path: Option<&'a str>,
+    /// What it does at a service that the gate understands, such as `git.push refs/heads/main`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<&'a str>,
     /// The credentials whose aliases it carries.
+    #[serde(skip_deserializing)]
     pub credentials: &'a [String],
     /// The hooks that it had to pass.
+    #[serde(skip_deserializing)]
     pub hooks: &'a [String],
 }
 
 /// A `done` record.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Done<'a> {
     /// The `id` of the decision.
     pub id: &'a str,
@@ -88,10 +113,25 @@ pub struct Done<'a> {
     /// Why it failed or was cut short.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<&'a str>,
+    /// What a model API says that the request used.
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage<'a>>,
+}
+
+/// The tokens of one request to a model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage<'a> {
+    /// The model's name.
+    pub model: &'a str,
+    /// Tokens read, cached ones included.
+    pub input_tokens: u64,
+    /// Tokens written, reasoning included.
+    pub output_tokens: u64,
 }
 
 /// What a connection carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     /// Plain HTTP.
@@ -101,14 +141,16 @@ pub enum Protocol {
     /// Anything, relayed unopened.
     Tunnel,
     /// Not known: it was refused first.
+    #[default]
     Tcp,
 }
 
 /// How a connection came in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Ingress {
     /// A request with a whole URL, to the proxy port.
+    #[default]
     Proxy,
     /// CONNECT.
     Connect,
@@ -116,6 +158,13 @@ pub enum Ingress {
     Socks5,
     /// Transparent capture, under `run`.
     Capture,
+}
+
+impl Decision<'_> {
+    /// Whether `decision` is `deny`.
+    pub fn is_refusal(&self) -> bool {
+        self.decision == "deny"
+    }
 }
 
 impl Event<'_> {
@@ -128,6 +177,8 @@ impl Event<'_> {
             Self::Stop(_) => "stop",
             Self::Reload(_) => "reload",
             Self::Approval(_) => "approval",
+            Self::Missed(_) => "missed",
+            Self::Unknown => "unknown",
         }
     }
 }

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
-use serde_json::{Value, json};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 pub(crate) use super::runtime::runtime;
-use crate::audit::{Audit, Destination, Event};
+use crate::audit::{Audit, Destination, Event, Start, Stop};
 use crate::config::{ApprovalPolicy, Config, Reviewer, Sources};
 use crate::proxy::pipeline::{Approver, Gate};
 use crate::proxy::tls::Authority;
@@ -46,11 +45,11 @@ pub(crate) struct Options {
 
 /// Whom the gate serves.
 pub(crate) enum Mode {
-    /// Whoever connects to `listen`. The fields of `details` go into the `start` record.
+    /// Whoever connects to `listen`. `ca` is the path of the certificate.
     Serve {
         listen: SocketAddr,
         publisher: Publisher,
-        details: Value,
+        ca: PathBuf,
     },
     /// One workload. `approver` takes the place of the configured reviewer.
     Run { approver: Option<Arc<dyn Approver>> },
@@ -93,24 +92,21 @@ pub(crate) async fn start(
     let broker = ApprovalBroker::new(session.clone(), move || history.recent_decisions());
 
     let layers = Vec::from_iter(config.layers.iter().map(|layer| layer.name.clone()));
-    let (name, role, approver, mut start) = match mode {
+    let mut start = Start::default();
+    let (name, role, approver) = match mode {
         Mode::Serve {
             listen,
             publisher,
-            details,
+            ca,
         } => {
+            (start.listen, start.ca) = (Some(listen), Some(ca.to_string_lossy().into()));
             let publisher = Some(publisher).into();
-            ("serve", Role::Serve { listen, publisher }, None, details)
+            ("serve", Role::Serve { listen, publisher }, None)
         }
         Mode::Run { approver } => {
             let name = if approver.is_some() { "learn" } else { "run" };
             let role = Role::Run(Reach::at_start(&config));
-            (
-                options.command_name.unwrap_or(name),
-                role,
-                approver,
-                json!({}),
-            )
+            (options.command_name.unwrap_or(name), role, approver)
         }
     };
     let mut builder = Gate::builder(config, audit).authority(authority);
@@ -124,16 +120,16 @@ pub(crate) async fn start(
     if let Err(error) = session.begin(name) {
         tracing::warn!("this session cannot be resumed: {error:#}");
     }
-    start["mode"] = name.into();
-    start["version"] = env!("CARGO_PKG_VERSION").into();
-    start["pid"] = std::process::id().into();
-    start["layers"] = layers.into();
-    start["control"] = json!(control_socket.as_ref().map(|path| path.to_string_lossy()));
-    start["resumed"] = options.resume.is_some().into();
+    start.mode = name.into();
+    start.version = env!("CARGO_PKG_VERSION").into();
+    start.pid = std::process::id();
+    start.layers = layers;
+    start.control = (control_socket.as_ref()).map(|path| path.to_string_lossy().into());
+    start.resumed = options.resume.is_some();
     gate.audit().record(Event::Start(&start));
     gate.audit().flush();
 
-    let hook_server = open_hooks_desk(&gate, &role, session.clone());
+    let hook_server = open_hook_server(&gate, &role, session.clone());
     let control = Arc::new(Control {
         reloader: Reloader::new(options.sources.clone(), role, &gate),
         gate: gate.clone(),
@@ -211,7 +207,7 @@ impl Launched {
     /// Ends every connection, closes the log with a `stop` record, and saves the session.
     pub(crate) async fn finish(self) {
         self.gate.close().await;
-        self.gate.audit().record(Event::Stop(&json!({})));
+        self.gate.audit().record(Event::Stop(&Stop {}));
         self.gate.audit().flush();
         self.control.reloader.withdraw();
         self.session.end();
@@ -231,7 +227,7 @@ impl Launched {
 }
 
 /// The hooks only inform, so a gate with nowhere to put their socket goes on without it.
-fn open_hooks_desk(
+fn open_hook_server(
     gate: &Gate,
     role: &Role,
     session: Arc<Session>,

@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Context;
-use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -56,7 +55,7 @@ async fn serve(args: Args, config: Config) -> anyhow::Result<()> {
     let mode = Mode::Serve {
         listen: address,
         publisher,
-        details: json!({ "listen": address, "ca": ca_path.to_string_lossy() }),
+        ca: ca_path,
     };
     let launched = launch::start(&args.options, config, mode, authority).await?;
     let (gate, control) = (launched.gate.clone(), launched.control.clone());

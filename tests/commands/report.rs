@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::support::{Gate, Home, Origin, Outcome, Request, Speaks, Via};
 
 fn line(event: &str, id: u64, mut fields: Value) -> String {
-    let common = json!({"v": 1, "event": event, "time": "2026-01-02T03:04:05.678Z", "session": "s", "id": id, "port": 443});
+    let common = json!({"v": 1, "event": event, "time": "2026-01-02T03:04:05.678Z", "session": "s", "id": id.to_string(), "port": 443});
     for (key, value) in common.as_object().unwrap() {
         fields
             .as_object_mut()
@@ -98,6 +98,31 @@ fn the_last_decision_counts_and_bytes_sent_before_it_are_shown() {
 }
 
 #[test]
+fn clients_tokens_and_what_would_be_refused_are_added_up() {
+    let observed = json!({"decision": "allow", "would_deny": "not_allowed", "host": "a.test", "client_name": "team-a"});
+    let refused = json!({"decision": "deny", "reason": "operation_denied", "host": "git.test", "client_name": "team-b", "operation": "git.push refs/heads/main"});
+    let usage = json!({"usage": {"model": "m-1", "input_tokens": 1200, "output_tokens": 34}});
+    let log = [
+        line("decision", 1, observed),
+        line("done", 1, usage),
+        line("decision", 2, refused),
+    ]
+    .concat();
+
+    let text = report("text", &log);
+    let words = Vec::from_iter(text.split_whitespace()).join(" ");
+    for row in [
+        "1 would be refused, 1,234 tokens",
+        "a.test team-a not_allowed 1",
+        "git.test team-b operation_denied 1 git.push refs/heads/main",
+        "team-a 1 0 1 0 B 0 B 1,234",
+        "m-1 1 1,200 34",
+    ] {
+        assert!(words.contains(row), "{row} in {text}");
+    }
+}
+
+#[test]
 fn an_approval_counts_once_under_its_answer() {
     let approval = |outcome, host: Option<&str>| {
         line(
@@ -168,7 +193,7 @@ fn lists_stay_bounded_and_totals_exact() {
     for id in 0..110_000 {
         let (verdict, second) = (if id % 25 == 0 { "deny" } else { "allow" }, id % 60);
         let time = format!("{}-01-01T00:00:{second:02}Z", 2000 + id / 1000);
-        writeln!(log, r#"{{"v":1,"event":"decision","time":"{time}","id":{id},"decision":"{verdict}","host":"h{id}.test"}}"#).unwrap();
+        writeln!(log, r#"{{"v":1,"event":"decision","time":"{time}","id":"{id}","decision":"{verdict}","host":"h{id}.test"}}"#).unwrap();
     }
     let mut tally = Tally::default();
     tally.read("log", log.as_bytes()).unwrap();

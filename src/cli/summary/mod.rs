@@ -31,8 +31,7 @@ pub(crate) struct Closing<'a> {
 impl Observer for Tracker {
     fn observe(&self, record: &Record<'_>) {
         if matches!(record.event, Event::Decision(_) | Event::Done(_)) {
-            // Reading from memory cannot fail.
-            let _ = self.0.lock().read("", record.line);
+            self.0.lock().add(record);
         }
     }
 }
@@ -113,6 +112,8 @@ impl Closing<'_> {
         for (count, label) in [
             (expected_refusals, "refused as expected"),
             (failed, "failed or cut short"),
+            (self.summary.input_tokens, "input tokens"),
+            (self.summary.output_tokens, "output tokens"),
         ] {
             if count > 0 {
                 let _ = write!(totals, ", {count} {label}");

@@ -162,13 +162,13 @@ impl RequestContext {
             .map(|method| matcher.redact(method.as_str()));
         let path = self.path.as_ref().map(|path| matcher.redact(path.path()));
         let findings = self.findings.lock();
+        let operation = findings
+            .operation
+            .as_deref()
+            .map(|text| matcher.redact(text));
         write(Decision {
             id: &self.id,
             decision: "deny",
-            reason: "",
-            rule: None,
-            detail: None,
-            expected: false,
             protocol: self.protocol,
             ingress: self.ingress,
             client: &self.client.name,
@@ -180,6 +180,8 @@ impl RequestContext {
             path: path.as_deref().map(|path| clipped(path, MAX_LOGGED_PATH)),
             credentials: &findings.credentials,
             hooks: &findings.hooks,
+            operation: (operation.as_deref()).map(|text| clipped(text, MAX_LOGGED_DETAIL)),
+            ..Decision::default()
         })
     }
 }

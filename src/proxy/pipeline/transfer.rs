@@ -156,6 +156,7 @@ impl Drop for Transfer {
             bytes_down: self.down.read(),
             duration_ms: self.started.elapsed().as_millis() as u64,
             error,
+            usage: None,
         }));
     }
 }

@@ -1,9 +1,7 @@
 //! The supervisor's answers. They may wait for the disk.
 
-use serde_json::json;
-
 use super::{Answered, ApprovalBroker, PolicyFile, Span, queue};
-use crate::audit::Event;
+use crate::audit::{self, Event};
 use crate::config::Reviewer;
 use crate::policy::Reason;
 use crate::proxy::pipeline::Gate;
@@ -53,13 +51,16 @@ impl ApprovalBroker {
         let file = file.map(|file| file.display().to_string());
 
         let mut queue = self.queue.lock();
-        let details = json!({ "for": span, "file": file });
-        let requests = match queue.close(&asked, "approved", details.clone(), Ok(asked.approval()))
-        {
+        let record = audit::Approval {
+            span: Some(span.as_str().into()),
+            file: file.clone(),
+            ..by_user("approved")
+        };
+        let requests = match queue.close(&asked, record.clone(), Ok(asked.approval())) {
             Some(requests) => requests,
             // Its requests left while the file was written.
             None if file.is_some() => {
-                queue::record(gate, &asked.view, Reviewer::User, "approved", details);
+                queue::record(gate, &asked.view, record);
                 0
             }
             None => return Err(unknown(id)),
@@ -90,8 +91,11 @@ impl ApprovalBroker {
             None => "the user said no".into(),
         };
         let refusal = asked.refusal(Reason::ApprovalDenied, detail);
-        let details = json!({ "by": Reviewer::User, "reason": reason });
-        let requests = queue.close(&asked, "denied", details, Err(refusal));
+        let record = audit::Approval {
+            reason: reason.map(Into::into),
+            ..by_user("denied")
+        };
+        let requests = queue.close(&asked, record, Err(refusal));
         Ok(Answered {
             id: id.into(),
             outcome: "denied".into(),
@@ -105,7 +109,10 @@ impl ApprovalBroker {
     /// Closes the circuit and forgets the refusals that counted. Returns whether it was open.
     pub fn reset(&self, gate: &Gate) -> bool {
         let was_open = self.session.reset_breaker();
-        let record = json!({ "outcome": "reset", "by": Reviewer::User, "was_open": was_open });
+        let record = audit::Approval {
+            was_open: Some(was_open),
+            ..by_user("reset")
+        };
         gate.audit().record(Event::Approval(&record));
         self.session.save_or_warn();
         was_open
@@ -120,7 +127,7 @@ impl ApprovalBroker {
             return Err(AnswerError::Unfit(why.into()));
         }
         refused.has_retry = true;
-        queue::record(gate, &refused.question, Reviewer::User, "retry", json!({}));
+        queue::record(gate, &refused.question, by_user("retry"));
         Ok(Answered {
             id: id.into(),
             outcome: "retry".into(),
@@ -130,6 +137,10 @@ impl ApprovalBroker {
             warning: None,
         })
     }
+}
+
+fn by_user(outcome: &str) -> audit::Approval {
+    audit::Approval::new(outcome, Reviewer::User.as_str())
 }
 
 fn unknown(id: &str) -> AnswerError {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use always::PolicyFile;
 pub use answers::AnswerError;
@@ -147,7 +147,7 @@ impl ApprovalBroker {
     fn expire(&self, asked: &Arc<Asked>) {
         let refusal = asked.refusal(Reason::ApprovalTimeout, "nobody answered in time");
         let mut queue = self.queue.lock();
-        queue.close(asked, "timeout", json!({}), Err(refusal));
+        queue.close(asked, asked.outcome("timeout"), Err(refusal));
     }
 }
 

@@ -4,12 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustix::termios::{LocalModes, tcgetattr};
-use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::{Authority, Pending, Refused, Subject};
-use crate::audit::Event;
+use crate::audit::{self, Event};
 use crate::config::Reviewer;
 use crate::policy::{AskReason, Reason, Refusal};
 use crate::proxy::pipeline::{Approval, Gate, Question};
@@ -53,7 +52,7 @@ impl Queue {
     }
 
     pub(super) fn open(&mut self, asked: Asked) -> Arc<Asked> {
-        asked.record("asked", json!({}));
+        record(&asked.gate, &asked.view, asked.outcome("asked"));
         let asked = Arc::new(asked);
         self.open.push(Entry {
             asked: asked.clone(),
@@ -80,7 +79,7 @@ impl Queue {
         entry.requests -= 1;
         if entry.requests == 0 && !entry.is_under_review {
             let refusal = asked.refusal(Reason::Withdrawn, "the question was withdrawn");
-            self.close(asked, "withdrawn", json!({}), Err(refusal));
+            self.close(asked, asked.outcome("withdrawn"), Err(refusal));
         }
     }
 
@@ -95,14 +94,13 @@ impl Queue {
     pub(super) fn close(
         &mut self,
         asked: &Arc<Asked>,
-        outcome: &str,
-        mut details: Value,
+        mut outcome: audit::Approval,
         answer: Answer,
     ) -> Option<usize> {
         let requests = self.entry(asked)?.requests;
         self.open.retain(|entry| !Arc::ptr_eq(&entry.asked, asked));
-        details["requests"] = requests.into();
-        asked.record(outcome, details);
+        outcome.requests = Some(requests);
+        record(&asked.gate, &asked.view, outcome);
         asked.answer.send_replace(Some(answer));
         Some(requests)
     }
@@ -188,6 +186,8 @@ impl Asked {
             path: exact.path.as_deref().map(shown),
             query: head.and_then(|head| head.query()).map(shown),
             client: question.client.into(),
+            client_name: None,
+            operation: None,
             credentials: credentials.map(|&name| name.into()).collect(),
             requests: 0,
             expires_in_ms: 0,
@@ -234,8 +234,9 @@ impl Asked {
         }
     }
 
-    fn record(&self, outcome: &str, details: Value) {
-        record(&self.gate, &self.view, self.authority.by, outcome, details);
+    /// The start of an `approval` record, in the name of whoever was asked.
+    pub(super) fn outcome(&self, outcome: &str) -> audit::Approval {
+        audit::Approval::new(outcome, self.authority.by.as_str())
     }
 }
 
@@ -244,15 +245,21 @@ pub(super) fn label(id: &str, by: Reviewer) -> Arc<str> {
     format!("approval {id} ({})", by.as_str()).into()
 }
 
-/// Writes an `approval` record. `details` is an object, whose fields win.
-pub(super) fn record(gate: &Gate, view: &Pending, by: Reviewer, outcome: &str, details: Value) {
-    let mut record = json!({
-        "id": view.id, "outcome": outcome, "by": by, "kind": view.kind, "rule": view.rule,
-        "host": view.host, "port": view.port, "method": view.method, "path": view.path,
+/// Writes the `approval` record of a question.
+pub(super) fn record(gate: &Gate, view: &Pending, mut record: audit::Approval) {
+    let matcher = gate.matcher();
+    let redact = |text: &str| matcher.redact(text).into_owned();
+    record.reason = record.reason.as_deref().map(redact);
+    record.question = Some(audit::Question {
+        id: view.id.clone(),
+        kind: view.kind.as_str().into(),
+        rule: view.rule.as_deref().map(redact),
+        host: redact(&view.host),
+        port: view.port,
+        method: redact(&view.method),
+        path: view.path.as_deref().map(redact),
+        client_name: view.client_name.clone(),
+        operation: view.operation.as_deref().map(redact),
     });
-    for (key, value) in details.as_object().into_iter().flatten() {
-        record[key] = value.clone();
-    }
-    super::review::redact(&mut record, &gate.matcher());
     gate.audit().record(Event::Approval(&record));
 }

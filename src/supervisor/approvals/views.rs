@@ -28,8 +28,14 @@ pub struct Pending {
     pub path: Option<String>,
     /// Its query, which the log never holds.
     pub query: Option<String>,
+    /// What it does at a service that the gate understands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
     /// Its client's address.
     pub client: String,
+    /// The `[clients.NAME]` that its client was identified as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_name: Option<String>,
     /// The credentials whose aliases it carries.
     pub credentials: Vec<String>,
     /// How many requests wait on the answer.
@@ -101,6 +107,26 @@ pub struct Answered {
     pub file: Option<String>,
     /// Something that went wrong, although the answer stands.
     pub warning: Option<String>,
+}
+
+impl Kind {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::UnlistedHost => "unlisted_host",
+            Self::UnlistedRequest => "unlisted_request",
+            Self::AskRule => "ask_rule",
+        }
+    }
+}
+
+impl Span {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Once => "once",
+            Self::Session => "session",
+            Self::Always => "always",
+        }
+    }
 }
 
 impl fmt::Display for Pending {

@@ -236,10 +236,16 @@ impl Records {
     ///
     /// A reader that fell behind gets `{"event":"missed","from":SEQ,"to":SEQ}` for what it lost.
     pub async fn next(&mut self) -> Result<Option<Value>> {
+        let line = self.next_line().await?;
+        let record = line.map(|line| serde_json::from_slice(&line)).transpose();
+        record.map_err(|error| self.client.foreign(&error))
+    }
+
+    /// The same as a line of JSON, for [`parse_record`](crate::audit::parse_record).
+    pub async fn next_line(&mut self) -> Result<Option<Bytes>> {
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.unread) {
-                let line = self.unread.split_to(end + 1);
-                return serde_json::from_slice(&line).map_err(|e| self.client.foreign(&e));
+                return Ok(Some(self.unread.split_to(end + 1).freeze()));
             }
             let Some(frame) = self.body.frame().await else {
                 return Ok(None);

@@ -15,12 +15,14 @@ pub(crate) struct Metrics {
     allowed: Counter,
     approved: Counter,
     denied: Counter,
-    refusals: Family<[(&'static str, &'static str); 1], Counter>,
+    refusals: Family<[(&'static str, String); 1], Counter>,
     approvals: Family<[(&'static str, String); 2], Counter>,
     reloads: Family<[(&'static str, String); 1], Counter>,
     failures: Counter,
     bytes_up: Counter,
     bytes_down: Counter,
+    would_deny: Counter,
+    tokens: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -51,46 +53,65 @@ impl Metrics {
                 "Bytes that those received",
                 &self.bytes_down,
             ),
+            (
+                "would_deny",
+                "Requests allowed only because the gate observes",
+                &self.would_deny,
+            ),
         ] {
             registry.register(name, help, counter.clone());
         }
         registry.register("refusals", "Refusals by reason", self.refusals.clone());
         registry.register("approvals", "Questions and answers", self.approvals.clone());
+        registry.register(
+            "model_tokens",
+            "Tokens that models read and wrote",
+            self.tokens.clone(),
+        );
         registry.register("reloads", "Reloads", self.reloads.clone());
     }
 }
 
 impl Observer for Metrics {
     fn observe(&self, record: &Record<'_>) {
-        let label = |record: &serde_json::Value, name: &'static str| {
-            (name, record[name].as_str().unwrap_or_default().to_owned())
-        };
         match record.event {
             Event::Decision(decision) if decision.decision == "allow" => {
                 self.allowed.inc();
                 self.approved.inc_by((decision.reason == "approved").into());
+                self.would_deny.inc_by(decision.would_deny.is_some().into());
             }
             Event::Decision(decision) => {
                 self.denied.inc();
                 self.refusals
-                    .get_or_create(&[("reason", decision.reason)])
+                    .get_or_create(&[("reason", decision.reason.into())])
                     .inc();
             }
             Event::Done(done) => {
                 self.bytes_up.inc_by(done.bytes_up);
                 self.bytes_down.inc_by(done.bytes_down);
                 self.failures.inc_by(done.error.is_some().into());
+                if let Some(usage) = done.usage {
+                    self.tokens
+                        .get_or_create(&[("direction", "input")])
+                        .inc_by(usage.input_tokens);
+                    self.tokens
+                        .get_or_create(&[("direction", "output")])
+                        .inc_by(usage.output_tokens);
+                }
             }
             Event::Approval(record) => {
-                let labels = [label(record, "outcome"), label(record, "by")];
+                let labels = [
+                    ("outcome", record.outcome.clone()),
+                    ("by", record.by.clone()),
+                ];
                 self.approvals.get_or_create(&labels).inc();
             }
             Event::Reload(record) => {
                 self.reloads
-                    .get_or_create(&[label(record, "outcome")])
+                    .get_or_create(&[("outcome", record.outcome.clone())])
                     .inc();
             }
-            Event::Start(_) | Event::Stop(_) => {}
+            _ => {}
         }
     }
 }

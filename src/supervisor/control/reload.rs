@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
-use serde_json::json;
 use tokio::task::spawn_blocking;
 
 use super::{Change, Control, Reach, Reloaded, changes, reach};
-use crate::audit::Event;
+use crate::audit::{Event, Reload};
 use crate::config::{Config, ConfigError, Sources, applies_live};
 use crate::proxy::pipeline::Gate;
 use crate::supervisor::approvals::PolicyFile;
@@ -36,8 +35,7 @@ pub(crate) enum Role {
 }
 
 /// What asked for a reload.
-#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Trigger {
     /// The supervisor, through the control socket.
     Request,
@@ -135,14 +133,17 @@ impl Control {
             ConfigError::new(error.place, matcher.redact(&error.cause))
         });
         let keys = |changes: &[Change]| Vec::from_iter(changes.iter().map(|c| c.key.clone()));
-        let record = match &outcome {
-            Ok(done) => json!({
-                "outcome": "applied", "trigger": trigger, "closed": done.closed,
-                "applied": keys(&done.applied), "needs_restart": keys(&done.needs_restart),
-            }),
-            Err(error) => {
-                json!({ "outcome": "refused", "trigger": trigger, "error": error.to_string() })
-            }
+        let done = outcome.as_ref().ok();
+        let record = Reload {
+            outcome: done.map_or("refused", |_| "applied").into(),
+            trigger: match trigger {
+                Trigger::Request => "request".into(),
+                Trigger::Signal => "signal".into(),
+            },
+            applied: done.map(|done| keys(&done.applied)),
+            needs_restart: done.map(|done| keys(&done.needs_restart)),
+            closed: done.map(|done| done.closed),
+            error: outcome.as_ref().err().map(ToString::to_string),
         };
         self.gate.audit().record(Event::Reload(&record));
         outcome

@@ -18,7 +18,7 @@ pub struct Observed {
     requests: BTreeMap<Target, BTreeMap<Methods, BTreeSet<String>>>,
     tunnels: BTreeSet<Target>,
     /// Each with the reason.
-    refused: BTreeSet<(Target, &'static str)>,
+    refused: BTreeSet<(Target, String)>,
 }
 
 /// One request or tunnel that the policy lacked.
@@ -76,8 +76,8 @@ impl Observed {
         }
     }
 
-    pub(super) fn refuse(&mut self, target: Target, reason: &'static str) {
-        self.refused.insert((target, reason));
+    pub(super) fn refuse(&mut self, target: Target, reason: &str) {
+        self.refused.insert((target, reason.into()));
     }
 
     /// The destinations that were relayed unopened.

@@ -21,7 +21,7 @@ pub fn html(summary: &Summary) -> String {
     let period = table::period(summary);
     let totals = table::totals(summary)
         .map(|(figure, label)| format!("<li><b>{figure}</b> {label}</li>"))
-        .concat();
+        .collect::<String>();
     let caveats: String = table::caveats(summary)
         .iter()
         .map(|caveat| format!("<p class=\"caveat\">{caveat}</p>"))

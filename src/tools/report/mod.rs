@@ -3,7 +3,7 @@
 mod html;
 mod logs;
 mod plain;
-mod reader;
+mod rows;
 mod summary;
 mod table;
 mod tally;
@@ -12,7 +12,8 @@ mod timeline;
 pub use html::html;
 pub use logs::{latest_log, prune_logs};
 pub use plain::{markdown, markdown_text, text};
-pub use reader::{Fault, Record, read_records};
-pub use summary::{Approval, CredentialUse, Host, Refusal, SkippedLine, Summary};
+pub use summary::{
+    Approval, ClientUse, CredentialUse, Host, ModelUse, Refusal, SkippedLine, Summary,
+};
 pub use tally::Tally;
 pub use timeline::{Bucket, Timeline};

@@ -107,6 +107,7 @@ pub fn markdown_text(text: &str) -> String {
 fn totals(summary: &Summary) -> String {
     table::totals(summary)
         .map(|(figure, label)| format!("{figure} {label}"))
+        .collect::<Vec<_>>()
         .join(", ")
 }
 

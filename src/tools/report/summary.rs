@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Fault, Timeline};
+use super::Timeline;
+use crate::audit::Fault;
 
 /// The totals are exact. Each list has the busiest rows first, and a limited length.
 #[derive(Default, Serialize)]
@@ -25,6 +26,12 @@ pub struct Summary {
     pub expected_refusals: u64,
     /// Of the allowed, those that failed upstream or were cut short.
     pub failed: u64,
+    /// Of the allowed, those that passed only because the gate was observing.
+    pub would_deny: u64,
+    /// Tokens that models read.
+    pub input_tokens: u64,
+    /// Tokens that models wrote.
+    pub output_tokens: u64,
     /// Bytes sent out.
     pub bytes_up: u64,
     /// Bytes received.
@@ -35,6 +42,12 @@ pub struct Summary {
     pub refusals_by_reason: BTreeMap<String, u64>,
     /// Refusals by reason and destination.
     pub refusals: Vec<Refusal>,
+    /// What would have been refused, by reason and destination.
+    pub would_be_refusals: Vec<Refusal>,
+    /// The traffic of each named client.
+    pub clients: Vec<ClientUse>,
+    /// Tokens by model.
+    pub models: Vec<ModelUse>,
     /// Credentials by destination.
     pub credentials: Vec<CredentialUse>,
     /// Answers to questions.
@@ -61,7 +74,7 @@ pub struct Host {
     pub bytes_down: u64,
 }
 
-/// The refusals that share a reason and a destination. Method and path are the first one's.
+/// The refusals that share a client, a reason, a destination and an operation. The request is the first one's.
 #[derive(Default, Serialize)]
 #[expect(missing_docs, reason = "the fields are those of the log")]
 pub struct Refusal {
@@ -71,7 +84,37 @@ pub struct Refusal {
     pub expected: bool,
     pub method: String,
     pub path: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub operation: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub client_name: String,
     pub count: u64,
+}
+
+/// The traffic of one `[clients.NAME]`.
+#[derive(Default, Serialize)]
+#[expect(missing_docs, reason = "the fields are those of the totals")]
+pub struct ClientUse {
+    pub name: String,
+    pub allowed: u64,
+    pub refused: u64,
+    pub would_deny: u64,
+    pub bytes_up: u64,
+    pub bytes_down: u64,
+    /// Input and output together.
+    pub tokens: u64,
+}
+
+/// The requests to one model that reported their usage.
+#[derive(Default, Serialize)]
+#[expect(missing_docs, reason = "the fields are those of the log")]
+pub struct ModelUse {
+    pub model: String,
+    pub requests: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
 }
 
 /// The requests to one destination that carried a credential's alias.
@@ -93,6 +136,8 @@ pub struct Approval {
     pub port: u16,
     pub outcome: String,
     pub by: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub client_name: String,
     pub count: u64,
 }
 

@@ -1,10 +1,10 @@
 //! A summary as sentences and tables, which every format for people shows.
 
-use super::Summary;
+use super::{Refusal, Summary};
 
 pub(super) struct Table {
     pub(super) title: &'static str,
-    pub(super) columns: &'static [&'static str],
+    pub(super) columns: Vec<&'static str>,
     /// Never empty.
     pub(super) rows: Vec<Vec<Cell>>,
 }
@@ -29,11 +29,14 @@ pub(super) fn period(summary: &Summary) -> String {
 }
 
 /// Each headline figure and its label.
-pub(super) fn totals(summary: &Summary) -> [(String, String); 5] {
+pub(super) fn totals(summary: &Summary) -> impl Iterator<Item = (String, String)> {
     let refused = match summary.expected_refusals {
         0 => "refused".into(),
         expected => format!("refused ({} expected)", grouped(expected)),
     };
+    let tokens = summary.input_tokens.saturating_add(summary.output_tokens);
+    let optional = [(summary.would_deny, "would be refused"), (tokens, "tokens")];
+    let optional = optional.into_iter().filter(|&(count, _)| count > 0);
     [
         (grouped(summary.allowed), "allowed".into()),
         (grouped(summary.refused), refused),
@@ -41,6 +44,8 @@ pub(super) fn totals(summary: &Summary) -> [(String, String); 5] {
         (size(summary.bytes_up), "sent".into()),
         (size(summary.bytes_down), "received".into()),
     ]
+    .into_iter()
+    .chain(optional.map(|(count, label)| (grouped(count), label.into())))
 }
 
 /// What the tables leave out.
@@ -67,6 +72,22 @@ pub(super) fn tables(summary: &Summary) -> Vec<Table> {
     let bytes = |bytes| Cell::Figure(size(bytes));
     let mut reasons = Vec::from_iter(&summary.refusals_by_reason);
     reasons.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    let refusals = |title, rows: &[Refusal]| {
+        let columns = &["Host", "Client", "Reason", "Requests", "First request"];
+        table(title, columns, rows, |row| {
+            let expected = if row.expected { " (expected)" } else { "" };
+            vec![
+                destination(&row.host, row.port),
+                text(&row.client_name),
+                Cell::Text(format!("{}{expected}", row.reason)),
+                count(row.count),
+                match row.operation.as_str() {
+                    "" => text(format!("{} {}", row.method, row.path).trim()),
+                    operation => text(operation),
+                },
+            ]
+        })
+    };
     let mut tables = vec![
         table(
             "Hosts reached",
@@ -88,17 +109,42 @@ pub(super) fn tables(summary: &Summary) -> Vec<Table> {
             &reasons,
             |(reason, requests)| vec![text(reason), count(**requests)],
         ),
+        refusals("Refusals", &summary.refusals),
+        refusals("Would be refused", &summary.would_be_refusals),
         table(
-            "Refusals",
-            &["Host", "Reason", "Requests", "First request"],
-            &summary.refusals,
+            "Clients",
+            &[
+                "Client",
+                "Allowed",
+                "Refused",
+                "Would be refused",
+                "Sent",
+                "Received",
+                "Tokens",
+            ],
+            &summary.clients,
             |row| {
-                let expected = if row.expected { " (expected)" } else { "" };
                 vec![
-                    destination(&row.host, row.port),
-                    Cell::Text(format!("{}{expected}", row.reason)),
-                    count(row.count),
-                    text(format!("{} {}", row.method, row.path).trim()),
+                    text(&row.name),
+                    count(row.allowed),
+                    count(row.refused),
+                    count(row.would_deny),
+                    bytes(row.bytes_up),
+                    bytes(row.bytes_down),
+                    count(row.tokens),
+                ]
+            },
+        ),
+        table(
+            "Models",
+            &["Model", "Requests", "Input tokens", "Output tokens"],
+            &summary.models,
+            |row| {
+                vec![
+                    text(&row.model),
+                    count(row.requests),
+                    count(row.input_tokens),
+                    count(row.output_tokens),
                 ]
             },
         ),
@@ -117,11 +163,12 @@ pub(super) fn tables(summary: &Summary) -> Vec<Table> {
         ),
         table(
             "Approvals",
-            &["Host", "Outcome", "By", "Times"],
+            &["Host", "Client", "Outcome", "By", "Times"],
             &summary.approvals,
             |row| {
                 vec![
                     destination(&row.host, row.port),
+                    text(&row.client_name),
                     text(&row.outcome),
                     text(&row.by),
                     count(row.count),
@@ -158,11 +205,24 @@ fn table<R>(
     rows: &[R],
     cells: impl Fn(&R) -> Vec<Cell>,
 ) -> Table {
-    Table {
+    let mut table = Table {
         title,
-        columns,
+        columns: columns.into(),
         rows: rows.iter().map(cells).collect(),
+    };
+    // Most logs name no client, so a column that is empty in every row is left out.
+    for column in (0..columns.len()).rev() {
+        let is_empty =
+            |row: &Vec<Cell>| matches!(&row[column], Cell::Text(text) if text.is_empty());
+        if table.rows.iter().all(is_empty) {
+            table.columns.remove(column);
+            table
+                .rows
+                .iter_mut()
+                .for_each(|row| drop(row.remove(column)));
+        }
     }
+    table
 }
 
 fn destination(host: &str, port: u16) -> Cell {

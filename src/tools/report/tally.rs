@@ -1,21 +1,19 @@
 //! Adds records up.
 
-use std::cmp::Reverse;
-use std::hash::Hash;
 use std::io::{self, BufRead};
 use std::time::{Duration, UNIX_EPOCH};
 
 use foldhash::HashMap;
 
+use super::rows::{MAX_ROWS, Rows};
 use super::{
-    Approval, Bucket, CredentialUse, Host, Record, Refusal, SkippedLine, Summary, read_records,
+    Approval, Bucket, ClientUse, CredentialUse, Host, ModelUse, Refusal, SkippedLine, Summary,
 };
+use crate::audit::{self, Decision, Done, Event, Record, read_records};
 use crate::util::text::clipped;
 
 const SUMMARY_VERSION: u32 = 1;
 
-/// The workload chooses the names, so every list has a limit.
-const MAX_ROWS: usize = 10_000;
 const MAX_TEXT: usize = 300;
 const MAX_SKIPPED_LISTED: usize = 20;
 const MAX_CREDENTIALS_PER_REQUEST: usize = 16;
@@ -30,26 +28,38 @@ pub struct Tally {
     period: Option<(u64, u64)>,
     /// By session and id. A request is counted when it ends, since a later decision replaces an earlier.
     open: HashMap<(String, String), Request>,
-    hosts: HashMap<(String, u16), Host>,
-    refusals: HashMap<(String, String, u16, bool), Refusal>,
-    credentials: HashMap<(String, String, u16), CredentialUse>,
-    approvals: HashMap<(String, u16, String, String), Approval>,
+    hosts: Rows<(String, u16), Host>,
+    refusals: Refusals,
+    would_be_refusals: Refusals,
+    clients: Rows<String, ClientUse>,
+    models: Rows<String, ModelUse>,
+    credentials: Rows<(String, String, u16), CredentialUse>,
+    approvals: Rows<(String, u16, [String; 3]), Approval>,
 }
+
+type Refusals = Rows<(String, String, u16, bool, [String; 2]), Refusal>;
 
 struct Request {
     ordinal: u64,
     second: Option<u64>,
     host: String,
     port: u16,
+    client_name: String,
     credentials: Vec<String>,
-    refusal: Option<Box<Refusal>>,
+    verdict: Verdict,
+}
+
+enum Verdict {
+    Allowed,
+    WouldDeny(Box<Refusal>),
+    Refused(Box<Refusal>),
 }
 
 impl Tally {
     /// Adds a whole log. `name` is shown beside the lines that are not records.
     pub fn read(&mut self, name: &str, log: impl BufRead) -> io::Result<()> {
         read_records(log, |line, record| match record {
-            Ok(record) => self.add(record),
+            Ok(record) => self.add(&record),
             Err(fault) => {
                 self.summary.skipped_lines += 1;
                 if self.summary.skipped.len() < MAX_SKIPPED_LISTED {
@@ -63,106 +73,79 @@ impl Tally {
         })
     }
 
-    /// Counts the requests that have not ended too.
-    pub fn summary(mut self) -> Summary {
-        self.close_until(u64::MAX);
-        let mut summary = self.summary;
-        summary.v = SUMMARY_VERSION;
-        summary.from = self.period.map(|(from, _)| timestamp(from));
-        summary.to = self.period.map(|(_, to)| timestamp(to));
-        summary.hosts = ranked(self.hosts, |(host, port), row| {
-            (row.allowed, Host { host, port, ..row })
-        });
-        summary.refusals = ranked(self.refusals, |(reason, host, port, expected), row| {
-            (
-                row.count,
-                Refusal {
-                    reason,
-                    host,
-                    port,
-                    expected,
-                    ..row
-                },
-            )
-        });
-        summary.credentials = ranked(self.credentials, |(name, host, port), row| {
-            (
-                row.allowed + row.refused,
-                CredentialUse {
-                    name,
-                    host,
-                    port,
-                    ..row
-                },
-            )
-        });
-        summary.approvals = ranked(self.approvals, |(host, port, outcome, by), row| {
-            (
-                row.count,
-                Approval {
-                    host,
-                    port,
-                    outcome,
-                    by,
-                    ..row
-                },
-            )
-        });
-        summary
-    }
-
-    fn add(&mut self, record: Record<'_>) {
+    /// Adds one record.
+    pub fn add(&mut self, record: &Record<'_>) {
         self.summary.records += 1;
-        let time = humantime::parse_rfc3339(&record.time).ok();
+        let time = humantime::parse_rfc3339(record.time).ok();
         let second = time.and_then(|time| Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs()));
         if let Some(second) = second {
             let (from, to) = self.period.unwrap_or((second, second));
             self.period = Some((from.min(second), to.max(second)));
         }
-        match &*record.event {
-            "decision" => self.decide(record, second),
-            "done" => self.finish(&record),
-            // A question is counted by its answer, and the circuit breaker's records have no host.
-            "approval" if record.host.is_some() && record.outcome.as_deref() != Some("asked") => {
-                let key = (
-                    short(record.host),
-                    record.port.unwrap_or(0),
-                    short(record.outcome),
-                    short(record.by),
-                );
-                if let Some(row) = row(&mut self.approvals, key, &mut self.summary.unlisted) {
-                    row.count += 1;
-                }
-            }
+        let key = |id| (short(record.session), short(id));
+        match record.event {
+            Event::Decision(decision) => self.decide(key(decision.id), decision, second),
+            Event::Done(done) => self.finish(&key(done.id), done),
+            // A question is counted by its answer.
+            Event::Approval(approval) if approval.outcome != "asked" => self.answer(approval),
             _ => {}
         }
     }
 
-    fn decide(&mut self, record: Record<'_>, second: Option<u64>) {
-        let key = request_key(&record);
-        let credentials = record
-            .credentials
-            .into_iter()
-            .take(MAX_CREDENTIALS_PER_REQUEST);
+    /// Counts the requests that have not ended too.
+    pub fn summary(mut self) -> Summary {
+        self.close_until(u64::MAX);
+        let mut unlisted = 0;
+        Summary {
+            v: SUMMARY_VERSION,
+            from: self.period.map(|(from, _)| timestamp(from)),
+            to: self.period.map(|(_, to)| timestamp(to)),
+            hosts: self.hosts.ranked(&mut unlisted, |row| row.allowed),
+            refusals: self.refusals.ranked(&mut unlisted, |row| row.count),
+            would_be_refusals: (self.would_be_refusals).ranked(&mut unlisted, |row| row.count),
+            clients: (self.clients).ranked(&mut unlisted, |row| row.allowed),
+            models: self.models.ranked(&mut unlisted, |row| row.requests),
+            credentials: (self.credentials).ranked(&mut unlisted, |row| row.allowed + row.refused),
+            approvals: self.approvals.ranked(&mut unlisted, |row| row.count),
+            unlisted,
+            ..self.summary
+        }
+    }
+
+    fn decide(&mut self, key: (String, String), decision: &Decision<'_>, second: Option<u64>) {
+        let text = |text: Option<&str>| short(text.unwrap_or_default());
+        let port = decision.port.unwrap_or(0);
+        let refusal = |reason| {
+            Box::new(Refusal {
+                reason: short(reason),
+                host: text(decision.host),
+                port,
+                expected: decision.expected,
+                method: text(decision.method),
+                path: text(decision.path),
+                operation: text(decision.operation),
+                detail: text(decision.detail),
+                client_name: text(decision.client_name),
+                count: 0,
+            })
+        };
+        let credentials = (decision.credentials.iter()).take(MAX_CREDENTIALS_PER_REQUEST);
         let request = Request {
             ordinal: self.summary.records,
             second,
-            host: short(record.host),
-            port: record.port.unwrap_or(0),
-            credentials: credentials.map(|name| short(Some(name))).collect(),
-            refusal: (record.decision == "deny").then(|| {
-                Box::new(Refusal {
-                    reason: short(record.reason),
-                    expected: record.expected,
-                    method: short(record.method),
-                    path: short(record.path),
-                    ..Refusal::default()
-                })
-            }),
+            host: text(decision.host),
+            port,
+            client_name: text(decision.client_name),
+            credentials: credentials.map(|name| short(name)).collect(),
+            verdict: match decision.would_deny {
+                _ if decision.is_refusal() => Verdict::Refused(refusal(decision.reason)),
+                Some(reason) => Verdict::WouldDeny(refusal(reason)),
+                None => Verdict::Allowed,
+            },
         };
-        if request.refusal.is_some() {
+        if decision.is_refusal() {
             match self.open.get_mut(&key) {
-                Some(earlier) if earlier.host == request.host => earlier.refusal = request.refusal,
+                Some(earlier) if earlier.host == request.host => earlier.verdict = request.verdict,
                 _ => self.close(request, None),
             }
         } else if let Some(before_restart) = self.open.insert(key, request) {
@@ -174,11 +157,47 @@ impl Tally {
         }
     }
 
-    fn finish(&mut self, done: &Record<'_>) {
-        self.summary.bytes_up = self.summary.bytes_up.saturating_add(done.bytes_up);
-        self.summary.bytes_down = self.summary.bytes_down.saturating_add(done.bytes_down);
-        if let Some(request) = self.open.remove(&request_key(done)) {
+    fn finish(&mut self, key: &(String, String), done: &Done<'_>) {
+        add(&mut self.summary.bytes_up, done.bytes_up);
+        add(&mut self.summary.bytes_down, done.bytes_down);
+        if let Some(usage) = done.usage {
+            add(&mut self.summary.input_tokens, usage.input_tokens);
+            add(&mut self.summary.output_tokens, usage.output_tokens);
+            let new = |model: &String| ModelUse {
+                model: model.clone(),
+                ..ModelUse::default()
+            };
+            if let Some(row) = self.models.row(short(usage.model), new) {
+                row.requests += 1;
+                add(&mut row.input_tokens, usage.input_tokens);
+                add(&mut row.output_tokens, usage.output_tokens);
+            }
+        }
+        if let Some(request) = self.open.remove(key) {
             self.close(request, Some(done));
+        }
+    }
+
+    fn answer(&mut self, approval: &audit::Approval) {
+        let Some(question) = &approval.question else {
+            return;
+        };
+        let client_name = question.client_name.as_deref().unwrap_or_default();
+        let texts = [&*approval.outcome, &approval.by, client_name].map(short);
+        let new = |key: &(String, u16, [String; 3])| {
+            let (host, port, [outcome, by, client_name]) = key.clone();
+            Approval {
+                host,
+                port,
+                outcome,
+                by,
+                client_name,
+                count: 0,
+            }
+        };
+        let key = (short(&question.host), question.port, texts);
+        if let Some(row) = self.approvals.row(key, new) {
+            row.count += 1;
         }
     }
 
@@ -193,52 +212,80 @@ impl Tally {
         }
     }
 
-    fn close(&mut self, request: Request, done: Option<&Record<'_>>) {
+    fn close(&mut self, request: Request, done: Option<&Done<'_>>) {
         let Request { host, port, .. } = request;
-        let summary = &mut self.summary;
-        let refused = u64::from(request.refusal.is_some());
+        let done = done.copied().unwrap_or_default();
+        let refused = u64::from(matches!(request.verdict, Verdict::Refused(_)));
+        let would_deny = u64::from(matches!(request.verdict, Verdict::WouldDeny(_)));
         let allowed = 1 - refused;
-        let failed = allowed * u64::from(done.is_some_and(|done| done.error.is_some()));
-        summary.allowed += allowed;
-        summary.refused += refused;
-        summary.failed += failed;
+        let failed = allowed * u64::from(done.error.is_some());
+        self.summary.allowed += allowed;
+        self.summary.would_deny += would_deny;
+        self.summary.failed += failed;
         if let Some(second) = request.second {
-            summary.timeline.count(second, Bucket { allowed, refused });
+            (self.summary.timeline).count(second, Bucket { allowed, refused });
         }
         for name in request.credentials {
-            if let Some(row) = row(
-                &mut self.credentials,
-                (name, host.clone(), port),
-                &mut summary.unlisted,
-            ) {
+            let new = |(name, host, _): &(String, String, u16)| CredentialUse {
+                name: name.clone(),
+                host: host.clone(),
+                port,
+                ..CredentialUse::default()
+            };
+            if let Some(row) = self.credentials.row((name, host.clone(), port), new) {
                 row.allowed += allowed;
                 row.refused += refused;
             }
         }
-        if let Some(refusal) = request.refusal {
-            summary.expected_refusals += u64::from(refusal.expected);
-            let reasons = &mut summary.refusals_by_reason;
-            if reasons.len() < MAX_ROWS || reasons.contains_key(&refusal.reason) {
-                *reasons.entry(refusal.reason.clone()).or_default() += 1;
-            }
-            let key = (refusal.reason.clone(), host.clone(), port, refusal.expected);
-            if let Some(row) = row(&mut self.refusals, key, &mut summary.unlisted) {
-                if row.count == 0 {
-                    *row = *refusal;
-                }
-                row.count += 1;
-            }
+        if let Some(row) = self.client(request.client_name) {
+            let usage = done.usage.unwrap_or_default();
+            row.allowed += allowed;
+            row.would_deny += would_deny;
+            add(&mut row.refused, refused);
+            add(&mut row.bytes_up, done.bytes_up);
+            add(&mut row.bytes_down, done.bytes_down);
+            add(&mut row.tokens, usage.input_tokens);
+            add(&mut row.tokens, usage.output_tokens);
         }
+        match request.verdict {
+            Verdict::Allowed => {}
+            Verdict::WouldDeny(refusal) => list(&mut self.would_be_refusals, *refusal, 1),
+            Verdict::Refused(refusal) => self.refuse(*refusal, 1),
+        }
+        let new = |(host, _): &(String, u16)| Host {
+            host: host.clone(),
+            port,
+            ..Host::default()
+        };
         // What was sent before a refusal in mid-body has still left.
-        let (up, down) = done.map_or((0, 0), |done| (done.bytes_up, done.bytes_down));
-        if (allowed > 0 || up > 0)
-            && let Some(row) = row(&mut self.hosts, (host, port), &mut summary.unlisted)
+        if (allowed > 0 || done.bytes_up > 0)
+            && let Some(row) = self.hosts.row((host, port), new)
         {
             row.allowed += allowed;
             row.failed += failed;
-            row.bytes_up = row.bytes_up.saturating_add(up);
-            row.bytes_down = row.bytes_down.saturating_add(down);
+            add(&mut row.bytes_up, done.bytes_up);
+            add(&mut row.bytes_down, done.bytes_down);
         }
+    }
+
+    fn refuse(&mut self, refusal: Refusal, count: u64) {
+        add(&mut self.summary.refused, count);
+        if refusal.expected {
+            add(&mut self.summary.expected_refusals, count);
+        }
+        let reasons = &mut self.summary.refusals_by_reason;
+        if reasons.len() < MAX_ROWS || reasons.contains_key(&refusal.reason) {
+            add(reasons.entry(refusal.reason.clone()).or_default(), count);
+        }
+        list(&mut self.refusals, refusal, count);
+    }
+
+    fn client(&mut self, name: String) -> Option<&mut ClientUse> {
+        let new = |name: &String| ClientUse {
+            name: name.clone(),
+            ..ClientUse::default()
+        };
+        (!name.is_empty()).then(|| self.clients.row(name, new))?
     }
 }
 
@@ -246,41 +293,23 @@ pub(super) fn timestamp(second: u64) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(second)).to_string()
 }
 
-fn request_key(record: &Record<'_>) -> (String, String) {
-    let id = record.id.map_or("", |id| id.get());
-    (
-        clipped(&record.session, MAX_TEXT).into(),
-        clipped(id, MAX_TEXT).into(),
-    )
-}
-
-fn short(text: Option<String>) -> String {
-    match text {
-        Some(text) if text.len() > MAX_TEXT => format!("{}…", clipped(&text, MAX_TEXT)),
-        text => text.unwrap_or_default(),
+fn list(rows: &mut Refusals, first: Refusal, count: u64) {
+    let (reason, host) = (first.reason.clone(), first.host.clone());
+    let rest = [first.client_name.clone(), first.operation.clone()];
+    let key = (reason, host, first.port, first.expected, rest);
+    if let Some(row) = rows.row(key, |_| first) {
+        add(&mut row.count, count);
     }
 }
 
-fn row<'a, K: Hash + Eq, V: Default>(
-    rows: &'a mut HashMap<K, V>,
-    key: K,
-    unlisted: &mut u64,
-) -> Option<&'a mut V> {
-    if rows.len() >= MAX_ROWS && !rows.contains_key(&key) {
-        *unlisted += 1;
-        return None;
-    }
-    Some(rows.entry(key).or_default())
+/// A figure from a log can be of any size.
+fn add(total: &mut u64, amount: u64) {
+    *total = total.saturating_add(amount);
 }
 
-/// `complete` moves a row's key into it, and gives the count to rank it by.
-fn ranked<K: Ord, V>(rows: HashMap<K, V>, complete: impl Fn(K, V) -> (u64, V)) -> Vec<V> {
-    let mut rows = Vec::from_iter(rows);
-    rows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    let mut rows: Vec<(u64, V)> = rows
-        .into_iter()
-        .map(|(key, row)| complete(key, row))
-        .collect();
-    rows.sort_by_key(|&(count, _)| Reverse(count));
-    rows.into_iter().map(|(_, row)| row).collect()
+pub(super) fn short(text: &str) -> String {
+    match text.len() > MAX_TEXT {
+        true => format!("{}…", clipped(text, MAX_TEXT)),
+        false => text.into(),
+    }
 }

@@ -3,17 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde_json::Value;
+use bytes::Bytes;
 use tokio::sync::mpsc::Sender;
 use tokio::time::Instant;
 
+use crate::audit::{Event, parse_record};
 use crate::supervisor::control::{Client, Status};
 
 /// News for the screen.
 pub(super) enum Update {
     /// The records that follow are of a gate that has newly started.
     Started,
-    Record(Value),
+    Record(Bytes),
     Status(Client, Box<Status>),
     /// No gate answers, for this reason.
     Lost(String),
@@ -86,15 +87,20 @@ async fn stream(
                 updates.send(Update::Status(client.clone(), status.into())).await?;
                 refresh = Instant::now() + REFRESH;
             }
-            record = records.next() => {
-                let Some(record) = record? else {
+            line = records.next_line() => {
+                let Some(line) = line? else {
                     return Ok(());
                 };
-                followed.seq = (record["seq"].as_u64().or(record["to"].as_u64())).unwrap_or(followed.seq);
-                if record["event"] == "approval" {
-                    refresh = refresh.min(Instant::now() + PROMPT_REFRESH);
-                }
-                updates.send(Update::Record(record)).await?;
+                parse_record(&line, |record| {
+                    followed.seq = match record.event {
+                        Event::Missed(missed) => missed.to,
+                        _ => record.seq,
+                    };
+                    if let Event::Approval(_) = record.event {
+                        refresh = refresh.min(Instant::now() + PROMPT_REFRESH);
+                    }
+                })?;
+                updates.send(Update::Record(line)).await?;
             }
         }
     }

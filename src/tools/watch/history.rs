@@ -2,8 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use serde_json::Value;
-
+use crate::audit::{Decision, Event, Record};
 use crate::util::text::{clipped, printable};
 
 #[derive(Default)]
@@ -20,7 +19,7 @@ pub(super) struct History {
 #[derive(Clone, Default)]
 pub(super) struct Line {
     pub(super) time: String,
-    /// `allow`, `deny`, `fail`, or nothing for an event.
+    /// `allow`, `deny`, `would` (be refused), `fail`, or nothing for an event.
     pub(super) verdict: &'static str,
     pub(super) subject: String,
     pub(super) reason: String,
@@ -48,66 +47,52 @@ impl History {
         self.open.clear();
     }
 
-    pub(super) fn add(&mut self, record: &Value) {
-        let text = |field: &str| {
-            let text = record[field].as_str().unwrap_or_default();
-            printable(clipped(text, MAX_TEXT)).into_owned()
-        };
-        let number = |field: &str| record[field].as_u64().unwrap_or(0);
-        let (verdict, subject, reason) = match record["event"].as_str().unwrap_or_default() {
-            "decision" => {
-                let is_allowed = record["decision"] == "allow";
-                self.count(text("id"), text("host"), is_allowed);
-                let host = match text("host") {
-                    host if host.contains(':') => format!("[{host}]"),
-                    host => host,
-                };
-                let port = match number("port") {
-                    0 | 80 | 443 => String::new(),
-                    port => format!(":{port}"),
-                };
-                let subject = format!("{} {host}{port}{}", text("method"), text("path"));
-                (
-                    if is_allowed { "allow" } else { "deny" },
-                    subject,
-                    text("reason"),
-                )
+    pub(super) fn add(&mut self, record: &Record<'_>) {
+        let note = |text: &str| ("", text.into(), "");
+        let (verdict, subject, reason) = match record.event {
+            Event::Decision(decision) => {
+                let host = safe(decision.host.unwrap_or_default());
+                self.count(safe(decision.id), host, !decision.is_refusal());
+                match decision.would_deny {
+                    _ if decision.is_refusal() => ("deny", subject(decision), decision.reason),
+                    Some(reason) => ("would", subject(decision), reason),
+                    None => ("allow", subject(decision), decision.reason),
+                }
             }
-            "done" => {
-                let Some(host) = self.open.remove(&text("id")) else {
+            Event::Done(done) => {
+                let Some(host) = self.open.remove(&safe(done.id)) else {
                     return;
                 };
                 let totals = self.totals(&host);
-                totals.bytes_up += number("bytes_up");
-                totals.bytes_down += number("bytes_down");
-                match text("error") {
-                    error if error.is_empty() => return,
-                    error => ("fail", format!("{host}: {error}"), String::new()),
-                }
+                totals.bytes_up += done.bytes_up;
+                totals.bytes_down += done.bytes_down;
+                let Some(error) = done.error else {
+                    return;
+                };
+                ("fail", format!("{host}: {error}"), "")
             }
-            "missed" => {
-                let count = number("to").saturating_sub(number("from")) + 1;
-                (
-                    "",
-                    format!("{count} records missed; the log has them"),
-                    String::new(),
-                )
+            Event::Missed(missed) => {
+                let count = missed.to.saturating_sub(missed.from) + 1;
+                note(&format!("{count} records missed; the log has them"))
             }
-            "start" => ("", "the gate started".into(), String::new()),
-            "stop" => ("", "the gate stopped".into(), String::new()),
-            "reload" => match text("error") {
-                error if error.is_empty() => ("", "the policy was reloaded".into(), String::new()),
-                error => ("", format!("a reload failed: {error}"), String::new()),
+            Event::Start(_) => note("the gate started"),
+            Event::Stop(_) => note("the gate stopped"),
+            Event::Reload(reload) => match &reload.error {
+                None => note("the policy was reloaded"),
+                Some(error) => note(&format!("a reload failed: {error}")),
             },
             _ => return,
         };
         let line = Line {
-            time: text("time").get(11..19).unwrap_or_default().into(),
+            time: safe(record.time.get(11..19).unwrap_or_default()),
             verdict,
-            subject: subject.trim().into(),
-            reason,
+            subject: safe(subject.trim()),
+            reason: match verdict {
+                "would" => safe(&format!("would_deny: {reason}")),
+                _ => safe(reason),
+            },
         };
-        if verdict == "deny" {
+        if matches!(verdict, "deny" | "would") {
             push(&mut self.refusals, line.clone());
         }
         push(&mut self.lines, line);
@@ -149,6 +134,29 @@ impl History {
     }
 }
 
+fn subject(decision: &Decision<'_>) -> String {
+    let client = decision.client_name.map(|name| format!("{name}: "));
+    let method = decision.method.map(|method| format!("{method} "));
+    let host = match decision.host.unwrap_or_default() {
+        host if host.contains(':') => format!("[{host}]"),
+        host => host.into(),
+    };
+    let port = decision.port.filter(|port| ![80, 443].contains(port));
+    let parts = [
+        client,
+        method,
+        Some(host),
+        port.map(|port| format!(":{port}")),
+        decision.path.map(Into::into),
+        decision.operation.map(|name| format!(" ({name})")),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+fn safe(text: &str) -> String {
+    printable(clipped(text, MAX_TEXT)).into_owned()
+}
+
 fn push(lines: &mut VecDeque<Line>, line: Line) {
     if lines.len() == MAX_LINES {
         lines.pop_front();
@@ -158,19 +166,50 @@ fn push(lines: &mut VecDeque<Line>, line: Line) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
-    fn decision(id: usize, host: &str, decision: &str) -> Value {
-        json!({ "event": "decision", "id": id.to_string(), "host": host, "decision": decision })
+    fn add(history: &mut History, decision: &Decision<'_>) {
+        history.add(&Record {
+            time: "",
+            session: "",
+            seq: 1,
+            event: Event::Decision(decision),
+            line: b"",
+        });
+    }
+
+    fn decide(history: &mut History, id: usize, host: &str, decision: &str) {
+        let decision = Decision {
+            id: &id.to_string(),
+            host: Some(host),
+            decision,
+            ..Decision::default()
+        };
+        add(history, &decision);
+    }
+
+    #[test]
+    fn what_would_be_refused_is_listed_with_the_refusals_under_its_client() {
+        let mut history = History::default();
+        let decision = Decision {
+            decision: "allow",
+            would_deny: Some("not_allowed"),
+            client_name: Some("team-a"),
+            method: Some("GET"),
+            host: Some("a.test"),
+            ..Decision::default()
+        };
+        add(&mut history, &decision);
+        let line = &history.refusals[0];
+        assert_eq!(line.subject, "team-a: GET a.test");
+        assert_eq!(line.reason, "would_deny: not_allowed");
     }
 
     #[test]
     fn a_request_that_is_refused_after_it_was_allowed_counts_once() {
         let mut history = History::default();
-        history.add(&decision(1, "a.test", "allow"));
-        history.add(&decision(1, "a.test", "deny"));
+        decide(&mut history, 1, "a.test", "allow");
+        decide(&mut history, 1, "a.test", "deny");
         let (_, totals) = history.busiest(1)[0];
         assert_eq!((totals.allowed, totals.denied), (0, 1));
     }
@@ -179,7 +218,7 @@ mod tests {
     fn endless_names_take_bounded_room_and_are_still_counted() {
         let mut history = History::default();
         for id in 0..MAX_HOSTS + 7 {
-            history.add(&decision(id, &format!("{id}.test"), "deny"));
+            decide(&mut history, id, &format!("{id}.test"), "deny");
         }
         assert_eq!(
             (history.hosts.len(), history.lines.len()),

@@ -19,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::feed::Update;
 use self::history::History;
 use self::queue::Queue;
+use crate::audit::parse_record;
 use crate::supervisor::approvals::{Answered, Span};
 use crate::supervisor::control::{Client, ClientError, Status};
 
@@ -98,7 +99,7 @@ impl App {
     fn apply(&mut self, update: Update) {
         match update {
             Update::Started => self.history.restart(),
-            Update::Record(record) => self.history.add(&record),
+            Update::Record(line) => drop(parse_record(&line, |record| self.history.add(&record))),
             Update::Status(client, status) => {
                 if self.gate.is_none() {
                     self.notice.clear();

@@ -8,7 +8,7 @@ use crate::proxy::pipeline::Question;
 use crate::util::text::clipped;
 
 /// Everything about one question. It holds no secret.
-pub(in super::super) struct Dossier {
+pub(in super::super) struct ReviewInput {
     /// The line that a hook would read.
     request: Value,
     recent_decisions: Vec<Value>,
@@ -31,7 +31,7 @@ const CREDENTIAL_WORDS: [&str; 7] = [
 ];
 const SCHEMES: [&str; 3] = ["bearer ", "basic ", "token "];
 
-impl Dossier {
+impl ReviewInput {
     pub(super) fn new(
         question: &Question<'_>,
         asked: &Asked,
@@ -101,7 +101,7 @@ pub(super) fn policy(addition: Option<&str>) -> String {
 }
 
 /// Puts aliases in place of secrets in every string.
-pub(in super::super) fn redact(value: &mut Value, matcher: &SecretMatcher) {
+fn redact(value: &mut Value, matcher: &SecretMatcher) {
     match value {
         Value::String(text) => *text = matcher.redact(text).into_owned(),
         Value::Array(items) => items.iter_mut().for_each(|item| redact(item, matcher)),

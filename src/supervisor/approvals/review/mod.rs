@@ -7,17 +7,16 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use input::Dossier;
-pub(super) use input::redact;
+use input::ReviewInput;
 use model::Model;
 
 use super::{ApprovalBroker, Asked, Span, breaker};
-use crate::audit::Event;
-use crate::config::{Config, ReviewBackend, Reviewer};
+use crate::audit::{self, Event};
+use crate::config::{Config, ReviewBackend};
 use crate::policy::Reason;
 use crate::proxy::hooks::{Answer, HookProcess};
 use crate::proxy::pipeline::Question;
@@ -58,11 +57,11 @@ impl Reviews {
         question: &Question<'_>,
         asked: &Asked,
         task: Option<&str>,
-    ) -> Dossier {
-        Dossier::new(question, asked, &(self.history)(), task)
+    ) -> ReviewInput {
+        ReviewInput::new(question, asked, &(self.history)(), task)
     }
 
-    async fn consult(&self, asked: &Asked, input: &Dossier, config: &Config) -> Finding {
+    async fn consult(&self, asked: &Asked, input: &ReviewInput, config: &Config) -> Finding {
         let Some(settings) = &config.auto_review else {
             return Finding::Error(anyhow::anyhow!("[auto_review] is not set"));
         };
@@ -82,8 +81,8 @@ impl Reviews {
                 }
                 ReviewBackend::Command(program) => {
                     // The deadline here comes first, so that a time-out is told from a failure.
-                    let oracle = self.oracle(program, settings.timeout * 2)?;
-                    let answer = oracle.ask(&asked.view.id, &input.line(&policy)).await;
+                    let process = self.process(program, settings.timeout * 2)?;
+                    let answer = process.ask(&asked.view.id, &input.line(&policy)).await;
                     answer.map_err(anyhow::Error::msg)
                 }
             }
@@ -96,25 +95,25 @@ impl Reviews {
         }
     }
 
-    fn oracle(
+    fn process(
         &self,
         pinned: &Arc<PinnedProgram>,
         timeout: std::time::Duration,
     ) -> anyhow::Result<Arc<HookProcess>> {
         let mut slot = self.program.lock();
-        if let Some((_, oracle)) = slot.as_ref().filter(|(p, _)| Arc::ptr_eq(p, pinned)) {
-            return Ok(oracle.clone());
+        if let Some((_, process)) = slot.as_ref().filter(|(p, _)| Arc::ptr_eq(p, pinned)) {
+            return Ok(process.clone());
         }
         let program =
             Program::install(pinned).context("it cannot be copied to the state folder")?;
-        let oracle = Arc::new(HookProcess::new(program, false, timeout));
-        *slot = Some((pinned.clone(), oracle.clone()));
-        Ok(oracle)
+        let process = Arc::new(HookProcess::new(program, false, timeout));
+        *slot = Some((pinned.clone(), process.clone()));
+        Ok(process)
     }
 }
 
 impl ApprovalBroker {
-    pub(super) async fn review(self, asked: Arc<Asked>, input: Dossier, config: Arc<Config>) {
+    pub(super) async fn review(self, asked: Arc<Asked>, input: ReviewInput, config: Arc<Config>) {
         let slot = tokio::select! {
             slot = self.reviews.slots.acquire() => slot,
             _ = asked.answer() => return,
@@ -135,8 +134,11 @@ impl ApprovalBroker {
     fn admit(&self, asked: &Arc<Asked>) -> bool {
         let mut queue = self.queue.lock();
         if asked.retry_of.is_none() && self.session.is_circuit_open() {
-            let details = json!({ "reason": Reason::CircuitOpen.as_str() });
-            queue.close(asked, "denied", details, Err(breaker::refusal()));
+            let record = audit::Approval {
+                reason: Some(Reason::CircuitOpen.as_str().into()),
+                ..asked.outcome("denied")
+            };
+            queue.close(asked, record, Err(breaker::refusal()));
         }
         queue.begin_review(asked)
     }
@@ -171,14 +173,17 @@ impl ApprovalBroker {
         };
         let is_refusal = answer.is_err();
         let lasts = asked.retry_of.is_none() && self.session.has_room_for(&asked.subject);
-        let mut details = json!({ "reason": reason, "latency_ms": latency_ms });
-        if !is_refusal {
-            details["for"] = json!(if lasts { Span::Session } else { Span::Once });
-        }
+        let span = if lasts { Span::Session } else { Span::Once };
+        let record = audit::Approval {
+            reason: Some(reason.clone()),
+            latency_ms: Some(latency_ms),
+            span: (!is_refusal).then(|| span.as_str().into()),
+            ..asked.outcome(outcome)
+        };
 
         let mut queue = self.queue.lock();
         // The supervisor may have said no in the meantime.
-        if queue.close(asked, outcome, details, answer).is_none() {
+        if queue.close(asked, record, answer).is_none() {
             return;
         }
         if is_refusal {
@@ -187,7 +192,7 @@ impl ApprovalBroker {
             self.session.grant(asked, Span::Session);
         }
         if self.session.count_review(is_refusal) {
-            let record = json!({ "outcome": "circuit_open", "by": Reviewer::AutoReview });
+            let record = asked.outcome("circuit_open");
             asked.gate.audit().record(Event::Approval(&record));
             drop(queue);
             tracing::warn!("automatic review has stopped after too many refusals, until a reset");
