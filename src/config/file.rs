@@ -256,6 +256,8 @@ pub(super) struct Serve {
 pub(super) struct Limits {
     /// Client connections at once.
     pub(super) max_connections: Option<std::num::NonZeroUsize>,
+    /// The memory of the whole gate, such as `"256MiB"`.
+    pub(super) max_memory: Option<Text>,
     /// Questions waiting for an answer at once.
     pub(super) max_pending_approvals: Option<std::num::NonZeroUsize>,
     /// For a client to send a request head or finish a handshake.

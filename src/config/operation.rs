@@ -105,6 +105,8 @@ pub struct ServeSettings {
 pub struct Limits {
     /// Client connections at once.
     pub max_connections: usize,
+    /// The memory of the whole gate, in bytes.
+    pub max_memory: usize,
     /// Questions waiting at once.
     pub max_pending_approvals: usize,
     /// For a request head or a handshake.
@@ -268,7 +270,10 @@ impl<'a> Stack<'a> {
                 .ok_or_else(unset)?;
             layer.duration(text)
         };
+        let memory = self.top(|file| file.limits.max_memory.as_ref());
+        let (layer, memory) = memory.ok_or_else(unset)?;
         Ok(Limits {
+            max_memory: layer.value(memory, "a size such as \"256MiB\"", memory_limit)?,
             max_connections: count(|limits| limits.max_connections)?,
             max_pending_approvals: count(|limits| limits.max_pending_approvals)?,
             head_timeout: time(|limits| &limits.head_timeout)?,
@@ -299,6 +304,12 @@ fn upstream_proxy(url: &str, bypass: HostIndex<()>) -> Option<UpstreamProxy> {
         authorization,
         bypass,
     })
+}
+
+fn memory_limit(text: &str) -> anyhow::Result<usize> {
+    let bytes = parse_size::parse_size(text)?;
+    anyhow::ensure!(bytes >= 32 << 20, "the gate needs at least 32MiB");
+    Ok(bytes.try_into()?)
 }
 
 fn endpoint(text: &str) -> anyhow::Result<url::Url> {

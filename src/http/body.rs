@@ -12,7 +12,7 @@ use tokio::io::AsyncBufReadExt;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::budget::{Buffer, Exhausted, MemoryBudget};
+use super::budget::{Account, Buffer};
 use super::coding::{self, Coding};
 use crate::policy::{Reason, Refusal};
 
@@ -44,7 +44,7 @@ pub(crate) struct ReadLimits<'a> {
     pub(crate) max_bytes: usize,
     pub(crate) idle_timeout: Duration,
     pub(crate) total_timeout: Duration,
-    pub(crate) budget: &'a MemoryBudget,
+    pub(crate) budget: &'a Account,
 }
 
 /// Why a body cannot be read. Each message completes "the body ...".
@@ -191,7 +191,7 @@ impl ReadLimits<'_> {
 
     fn append(self, buffer: &mut Buffer, data: &[u8]) -> Result<(), BodyError> {
         self.admit((buffer.as_ref().len() + data.len()) as u64)?;
-        (buffer.extend(self.budget, data)).map_err(|Exhausted| BodyError::OverBudget)
+        (buffer.extend(self.budget, data)).map_err(|_| BodyError::OverBudget)
     }
 }
 

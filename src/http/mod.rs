@@ -12,7 +12,9 @@ mod upload;
 mod websocket;
 
 pub(crate) use body::{ReadLimits, RequestBody};
-pub(crate) use budget::MemoryBudget;
+pub(crate) use budget::{
+    Account, Backlog, Budget, Buffer, ClientId, Evictable, Exhausted, Reservation, Resource,
+};
 pub use head::Head;
 pub(crate) use head::{MAX_HEAD, MAX_HEADERS, RequestHead, Transport};
 pub(crate) use hop_by_hop::is_gate_header;

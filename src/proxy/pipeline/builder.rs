@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use super::{Approver, ConnectionRegistry, Gate, Generation};
 use crate::audit::Audit;
 use crate::config::Config;
-use crate::http::MemoryBudget;
+use crate::http::Budget;
 use crate::proxy::hooks::{Embedded, Hook};
 use crate::proxy::tls::{Authority, LeafCache};
 
@@ -20,9 +20,6 @@ pub struct Builder {
     embedded: Embedded,
     checks_clients: bool,
 }
-
-/// For all the bodies that checks hold at once.
-const BODY_BUDGET: usize = 64 << 20;
 
 impl Builder {
     pub(super) fn new(config: Config, audit: Audit) -> Self {
@@ -69,6 +66,8 @@ impl Builder {
     /// Fetches the secrets and prepares the hooks.
     pub async fn start(self) -> anyhow::Result<Arc<Gate>> {
         let local = Arc::default();
+        let limits = self.config.limits;
+        let budget = Budget::start(limits.max_memory, limits.max_connections);
         let generation = Generation::new(
             self.config,
             None,
@@ -86,7 +85,7 @@ impl Builder {
             checks_clients: self.checks_clients,
             local,
             registry: ConnectionRegistry::new(),
-            body_budget: MemoryBudget::new(BODY_BUDGET),
+            budget,
             reloading: Default::default(),
             reloaded: Default::default(),
             stop_request: Default::default(),

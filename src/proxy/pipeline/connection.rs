@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Context;
+use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
@@ -14,12 +15,15 @@ use tokio::time::Instant;
 use super::transfer::Transfer;
 use super::{Gate, Generation};
 use crate::config::Limits;
-use crate::http::ReadLimits;
+use crate::http::{Account, ClientId, Evictable, Exhausted, ReadLimits, Reservation, Resource};
 use crate::policy::{Admission, Reason, Refusal, Target};
 
 pub(crate) struct Connection {
     pub(crate) gate: Arc<Gate>,
     pub(crate) limits: Limits,
+    /// Its use of the gate's memory and descriptors.
+    pub(crate) account: Account,
+    _reservations: [Reservation; 3],
     /// The client's address, as the log shows it.
     pub(super) name: String,
     /// Why nothing on this connection is served. It is kept open just long enough to say so.
@@ -44,6 +48,8 @@ pub(crate) enum ShutdownSignal {
     Stop,
     /// End now: the policy no longer allows it.
     Revoke,
+    /// End now: the gate is at a limit, and this connection's client holds most.
+    Evict,
 }
 
 struct Activity {
@@ -58,28 +64,41 @@ struct Activity {
 /// Marks a client as waiting for an approval, until dropped.
 pub(super) struct Asking<'a>(&'a Connection);
 
+/// What a connection takes before it has said anything.
+const COST: [(Resource, usize); 3] = [
+    (Resource::Connections, 1),
+    (Resource::Descriptors, 1),
+    (Resource::Memory, 6 << 10),
+];
+
 impl Connection {
     pub(crate) fn new(gate: &Arc<Gate>, address: SocketAddr) -> Arc<Self> {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
         let generation = gate.generation.load();
         let limits = generation.config.limits;
-        let rejection = if !generation.admits(gate, address) {
-            Some(Refusal::new(
+        let account = Account::open(&gate.budget, Some(ClientId::Address(address.ip())));
+        let admitted = match generation.admits(gate, address) {
+            true => reserve(&account).map_err(Refusal::from),
+            false => Err(Refusal::new(
                 Reason::ClientNotAllowed,
                 "this client's address may not use the gate",
-            ))
-        } else if gate.registry.len() >= limits.max_connections {
-            let detail = format!(
-                "the gate is at its limit of {} connections",
-                limits.max_connections
-            );
-            Some(Refusal::new(Reason::Overloaded, detail))
-        } else {
-            None
+            )),
+        };
+        let (reservations, rejection) = match admitted {
+            Ok(reservations) => (reservations, None),
+            Err(refusal) => {
+                let charged = COST.map(|(resource, amount)| match resource {
+                    Resource::Connections => account.charge(resource, 0),
+                    _ => account.charge(resource, amount),
+                });
+                (charged, Some(refusal))
+            }
         };
         let client = gate.registry.join(|number| Self {
             gate: gate.clone(),
             limits,
+            account,
+            _reservations: reservations,
             name: address.to_string(),
             rejection,
             inspected: OnceLock::new(),
@@ -96,6 +115,7 @@ impl Connection {
             signal: AtomicU8::new(ShutdownSignal::None as u8),
             waker: AtomicWaker::new(),
         });
+        client.account.attach(Arc::<Self>::downgrade(&client));
         tracing::debug!(client = client.name, "connection: opened");
         if gate.is_closing() {
             client.signal(ShutdownSignal::Stop);
@@ -108,7 +128,7 @@ impl Connection {
             max_bytes,
             idle_timeout: self.limits.head_timeout,
             total_timeout: self.limits.body_timeout,
-            budget: &self.gate.body_budget,
+            budget: &self.account,
         }
     }
 
@@ -162,6 +182,7 @@ impl Connection {
             ShutdownSignal::Drain,
             ShutdownSignal::Stop,
             ShutdownSignal::Revoke,
+            ShutdownSignal::Evict,
         ][usize::from(self.signal.load(Ordering::SeqCst))]
     }
 
@@ -241,6 +262,21 @@ impl Connection {
                 .transfers()
                 .iter()
                 .all(|transfer| transfer.recheck(next).is_ok())
+    }
+}
+
+fn reserve(account: &Account) -> Result<[Reservation; 3], Exhausted> {
+    let [slot, descriptor, memory] = COST.map(|(what, amount)| account.try_reserve(what, amount));
+    Ok([slot?, descriptor?, memory?])
+}
+
+impl Evictable for Connection {
+    fn idle_for(&self) -> Option<Duration> {
+        self.idle_since().map(|since| since.elapsed())
+    }
+
+    fn evict(&self) {
+        self.signal(ShutdownSignal::Evict);
     }
 }
 

@@ -200,6 +200,7 @@ impl Drop for RequestContext {
                     "the client left before the gate had decided"
                 }
                 ShutdownSignal::Stop => "the gate stopped before it had decided",
+                ShutdownSignal::Evict => "the gate was at a limit, and closed the connection",
                 ShutdownSignal::Revoke => {
                     "a reload closed the connection before the gate had decided"
                 }

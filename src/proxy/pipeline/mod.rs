@@ -40,7 +40,7 @@ pub(crate) use websocket::WebSocket;
 
 use crate::audit::Audit;
 use crate::config::{Config, ConfigError};
-use crate::http::MemoryBudget;
+use crate::http::Budget;
 use crate::proxy::credentials::{SecretMatcher, Vault};
 use crate::proxy::hooks::{Embedded, Hooks};
 use crate::proxy::services::Services;
@@ -57,8 +57,7 @@ pub struct Gate {
     checks_clients: bool,
     local: Arc<Local>,
     registry: ConnectionRegistry,
-    /// Bytes of request bodies that may be held for checks.
-    body_budget: MemoryBudget,
+    budget: Arc<Budget>,
     reloading: tokio::sync::Mutex<()>,
     reloaded: tokio::sync::Notify,
     stop_request: CancellationToken,
@@ -147,6 +146,8 @@ impl Gate {
         )
         .await?;
         let next = Arc::new(next);
+        let limits = next.config.limits;
+        (self.budget).set_limits(limits.max_memory, limits.max_connections);
         self.generation.store(next.clone());
         self.reloaded.notify_waiters();
         let clients = self.registry.clients().into_iter();

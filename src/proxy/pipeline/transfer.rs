@@ -145,6 +145,7 @@ impl Drop for Transfer {
             ShutdownSignal::None | ShutdownSignal::Drain => "the client left before the end",
             ShutdownSignal::Stop => "the gate stopped",
             ShutdownSignal::Revoke => "a reload no longer allows it",
+            ShutdownSignal::Evict => "the gate was at a limit, and this client held most",
         });
         let error = self.error.get().map(String::as_str).or(unfinished);
         tracing::debug!(id = self.context.id, error, "request: done");
