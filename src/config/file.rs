@@ -41,6 +41,7 @@ pub(super) struct File {
     pub(super) sandbox: Sandbox,
     pub(super) serve: Serve,
     pub(super) limits: Limits,
+    pub(super) log: super::log::Log,
     /// Managed policy only: ignore what other layers allow.
     pub(super) managed_allowed_domains_only: Option<At<bool>>,
     /// Managed policy only: refuse hook programs from other layers.

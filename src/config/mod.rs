@@ -8,6 +8,7 @@ mod error;
 mod file;
 mod inspection;
 mod layer;
+mod log;
 mod managed;
 mod network;
 mod operation;
@@ -72,6 +73,7 @@ pub struct Config {
     pub warnings: Vec<String>,
     /// The named clients, by name.
     pub(crate) clients: Vec<ClientSpec>,
+    pub(crate) log: log::LogSettings,
     pub(crate) tests: Vec<PolicyTest>,
     /// Each file of roots, with the layer that names it and the certificates that were read.
     pub(crate) root_files: Vec<(LayerKind, PathBuf, Vec<u8>)>,
@@ -108,6 +110,7 @@ impl Config {
                 ReviewBackend::Model { url, .. } => Some(url),
                 ReviewBackend::Command(_) => None,
             })
+            .chain(&self.log.otlp)
     }
 
     /// Validates these layers alone, over the defaults. [`Sources::load`] finds a machine's layers.
@@ -145,6 +148,7 @@ impl Config {
             sandbox: stack.sandbox(),
             serve: gate.map_or_else(|| stack.serve(), |g| Ok(g.serve.clone()))?,
             limits: stack.limits()?,
+            log: stack.log()?,
             tests: stack.tests()?,
             clients: Vec::new(),
             programs: stack.programs,

@@ -312,7 +312,7 @@ fn memory_limit(text: &str) -> anyhow::Result<usize> {
     Ok(bytes.try_into()?)
 }
 
-fn endpoint(text: &str) -> anyhow::Result<url::Url> {
+pub(super) fn endpoint(text: &str) -> anyhow::Result<url::Url> {
     let url = url::Url::parse(text)?;
     anyhow::ensure!(
         matches!(url.scheme(), "http" | "https"),

@@ -8,7 +8,8 @@ const HIDDEN: &str = "***";
 
 /// Hides the login and the query of every URL that the gate itself calls.
 pub(super) fn urls(key: &str, value: &mut Value) {
-    let (Some("upstream_proxy" | "url"), Value::String(text)) = (key.rsplit('.').next(), value)
+    let (Some("upstream_proxy" | "url" | "otlp"), Value::String(text)) =
+        (key.rsplit('.').next(), value)
     else {
         return;
     };

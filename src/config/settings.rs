@@ -256,5 +256,8 @@ fn is_cumulative(key: &str) -> bool {
 /// Under `run`, the workload also needs a restart to be given a new credential's alias.
 pub fn applies_live(key: &str) -> bool {
     !(key.starts_with("sandbox.")
-        || matches!(key, "serve.health_listen" | "tls.ca_cert" | "tls.ca_key"))
+        || matches!(
+            key,
+            "log.directory" | "serve.health_listen" | "tls.ca_cert" | "tls.ca_key"
+        ))
 }

@@ -19,7 +19,7 @@ pub struct Refusal {
 }
 
 /// The kinds of refusal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::VariantArray)]
 pub enum Reason {
     /// Nothing allows the request.
     NotAllowed,
@@ -55,6 +55,8 @@ pub enum Reason {
     ApprovalDenied,
     /// Nobody answered.
     ApprovalTimeout,
+    /// The automatic reviewer could not be reached, or failed.
+    ReviewerUnavailable,
     /// The client left before the gate had decided.
     Withdrawn,
     /// Automatic review has stopped after too many refusals.
@@ -145,6 +147,7 @@ impl Reason {
             Self::SecretLeak => "secret_leak",
             Self::ApprovalDenied => "approval_denied",
             Self::ApprovalTimeout => "approval_timeout",
+            Self::ReviewerUnavailable => "reviewer_unavailable",
             Self::Withdrawn => "withdrawn",
             Self::CircuitOpen => "circuit_open",
             Self::ClientNotAllowed => "client_not_allowed",
@@ -161,7 +164,9 @@ impl Reason {
     pub fn status(self) -> StatusCode {
         match self {
             Self::DuplicateHost | Self::HostMismatch | Self::BadRequest => StatusCode::BAD_REQUEST,
-            Self::LogUnavailable | Self::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
+            Self::LogUnavailable | Self::ReviewerUnavailable | Self::Overloaded => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Self::ProxyAuthRequired => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
             Self::UpgradeUnreadable => StatusCode::UPGRADE_REQUIRED,
             _ => StatusCode::FORBIDDEN,
