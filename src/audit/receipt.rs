@@ -16,11 +16,12 @@ impl Audit {
     pub(crate) fn append_permit(&self, permit: Permit, request: Decision<'_>) -> PendingReceipt {
         let ticket = self.append(Event::Decision(&Decision {
             decision: "allow",
-            reason: if permit.is_approved() {
-                "approved"
-            } else {
-                "allowed"
+            reason: match permit.would_deny() {
+                Some(_) => "observed",
+                None if permit.is_approved() => "approved",
+                None => "allowed",
             },
+            would_deny: permit.would_deny().map(Reason::as_str),
             rule: Some(permit.rule()),
             ..request
         }));
@@ -52,8 +53,9 @@ impl Receipt {
 
     /// The same record, for the permit that a reloaded policy has given its request.
     pub(crate) fn renew(self, permit: &Permit) -> Option<Self> {
-        let is_same =
-            self.0.target() == permit.target() && self.0.is_approved() == permit.is_approved();
+        let is_same = self.0.target() == permit.target()
+            && self.0.is_approved() == permit.is_approved()
+            && self.0.would_deny() == permit.would_deny();
         is_same.then(|| Self(permit.clone()))
     }
 }

@@ -32,6 +32,9 @@ pub(super) struct Args {
     /// Put the variables back as they were
     #[arg(long)]
     undo: bool,
+    /// The token and the aliases of this named client
+    #[arg(long, value_name = "NAME", conflicts_with = "undo")]
+    client: Option<String>,
     /// Which gate, when several are running
     #[arg(long, value_name = "ADDR", conflicts_with = "undo")]
     listen: Option<SocketAddr>,
@@ -43,7 +46,11 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let script = if args.undo {
         script::restore(args.format, &already_set)?
     } else {
-        exports(&RunningGate::find(args.listen)?, args.format, &already_set)?
+        let mut gate = RunningGate::find(args.listen)?;
+        if let Some(name) = &args.client {
+            gate = gate.for_client(name)?;
+        }
+        exports(&gate, args.format, &already_set)?
     };
     super::generate::print(script)
 }

@@ -115,6 +115,9 @@ pub(crate) async fn start(
     }
     let approver = approver.unwrap_or_else(|| Arc::new(broker.clone()));
     let gate = builder.approver(approver).start().await?;
+    for error in gate.client_errors() {
+        tracing::error!("{error}");
+    }
 
     // A read-only container can enforce a policy all the same.
     if let Err(error) = session.begin(name) {

@@ -148,10 +148,12 @@ impl Screened<'_, Head> {
     pub(crate) async fn inspect(
         self,
         id: &str,
+        client_name: Option<&str>,
         body: Option<&[u8]>,
     ) -> Result<InspectedHead, Refusal> {
         let view = RequestView {
             id,
+            client_name,
             head: &self.head,
             credentials: &self.credentials(),
             body,

@@ -2,6 +2,7 @@
 
 mod alias;
 mod claims;
+mod client_token;
 mod inspection;
 mod known;
 mod matcher;
@@ -18,6 +19,7 @@ use secrecy::{ExposeSecret, SecretString};
 use claims::Claims;
 use claims::Slot;
 pub(crate) use claims::basic_login;
+pub(crate) use client_token::{ClientToken, TokenDigest};
 use inspection::Substitutions;
 pub(crate) use inspection::{InspectedHead, Outbound};
 use known::KnownSecrets;
@@ -26,7 +28,7 @@ use secret::LiveSecret;
 
 use crate::config::{Config, ConfigError, CredentialSpec, ReviewBackend};
 use crate::http::Head;
-use crate::policy::{Reason, Refusal, Target};
+use crate::policy::{HostIndex, HostPattern, Ports, Reason, Refusal, Target};
 use crate::proxy::hooks::Hooks;
 
 /// The credentials of one policy, and the hooks that guard them. No secret is read anywhere else.
@@ -37,6 +39,8 @@ pub(crate) struct Vault {
     proxy_token: Option<LiveSecret>,
     hooks: Hooks,
     known: Arc<KnownSecrets>,
+    /// The hosts of every credential on the gate: one client may be shown what another sent there.
+    guarded: Arc<HostIndex<()>>,
 }
 
 struct Credential {
@@ -70,30 +74,13 @@ impl Vault {
             proxy_token: None,
             hooks,
             known,
+            guarded: Arc::new(guarded_hosts(config)),
         };
         if let Some(source) = config.serve.proxy_token.as_ref().filter(|_| checks_clients) {
             let token = LiveSecret::open(source).await;
             vault.proxy_token = Some(token.map_err(failed("[serve] proxy_token"))?);
         }
-        for spec in &config.credentials {
-            let held =
-                previous.and_then(|p| p.credentials.iter().find(|c| c.spec.name == spec.name));
-            let alias = spec
-                .alias
-                .as_deref()
-                .map(Arc::from)
-                .or(held.map(|c| c.alias.clone()));
-            let location = format!("credential `{}`", spec.name);
-            let (secret, alias) = vault
-                .take_in(&spec.source, alias)
-                .await
-                .map_err(failed(&location))?;
-            vault.credentials.push(Arc::new(Credential {
-                spec: spec.clone(),
-                alias,
-                secret,
-            }));
-        }
+        vault.add(&config.credentials, previous).await?;
         if let Some(ReviewBackend::Model {
             api_key: Some(source),
             ..
@@ -104,6 +91,52 @@ impl Vault {
             vault.reviewer_key = Some(key.map_err(failed("[auto_review] api_key"))?);
         }
         Ok(vault)
+    }
+
+    /// A named client's vault: the gate's credentials, with which `config` starts, and its own.
+    pub(crate) async fn for_client(
+        &self,
+        config: &Config,
+        hooks: Hooks,
+        previous: Option<&Self>,
+    ) -> Result<Self, ConfigError> {
+        let shared = self.credentials.len().min(config.credentials.len());
+        let mut vault = Self {
+            credentials: self.credentials[..shared].to_vec(),
+            reviewer_key: None,
+            proxy_token: None,
+            hooks,
+            known: self.known.clone(),
+            guarded: self.guarded.clone(),
+        };
+        vault.add(&config.credentials[shared..], previous).await?;
+        Ok(vault)
+    }
+
+    async fn add(
+        &mut self,
+        specs: &[CredentialSpec],
+        previous: Option<&Self>,
+    ) -> Result<(), ConfigError> {
+        for spec in specs {
+            let held =
+                previous.and_then(|p| p.credentials.iter().find(|c| c.spec.name == spec.name));
+            let alias = spec.alias.as_deref().map(Arc::from);
+            let alias = alias.or(held.map(|c| c.alias.clone()));
+            let (secret, alias) = self.take_in(&spec.source, alias).await.map_err(|error| {
+                ConfigError::new(format!("credential `{}`", spec.name), format!("{error:#}"))
+            })?;
+            self.credentials.push(Arc::new(Credential {
+                spec: spec.clone(),
+                alias,
+                secret,
+            }));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn hooks(&self) -> &Hooks {
+        &self.hooks
     }
 
     /// Each credential's variable, with its alias.
@@ -138,11 +171,7 @@ impl Vault {
 
     /// Whether responses from `target` may hold a secret. A server is the same on every port.
     pub(crate) fn guards(&self, target: &Target) -> bool {
-        let mut hosts = self
-            .credentials
-            .iter()
-            .flat_map(|credential| &credential.spec.hosts);
-        hosts.any(|pattern| pattern.scope.contains(&target.host))
+        self.guarded.covers(target)
     }
 
     fn claims(&self, head: &Head) -> Result<Claims, Refusal> {
@@ -264,6 +293,23 @@ impl Credential {
             .iter()
             .any(|pattern| pattern.matches(target))
     }
+}
+
+fn guarded_hosts(config: &Config) -> HostIndex<()> {
+    let of_clients = config
+        .client_configs()
+        .flat_map(|(_, client)| &client.credentials);
+    let hosts = config
+        .credentials
+        .iter()
+        .chain(of_clients)
+        .flat_map(|spec| &spec.hosts);
+    let mut index = HostIndex::default();
+    for scope in std::collections::HashSet::<_>::from_iter(hosts.map(|host| &host.scope)) {
+        let (scope, ports) = (scope.clone(), Ports::Any);
+        index.insert(&HostPattern { scope, ports }, ());
+    }
+    index
 }
 
 pub(crate) fn leak() -> Refusal {

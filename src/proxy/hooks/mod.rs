@@ -33,7 +33,7 @@ pub enum Answer {
 
 /// The hooks of one policy.
 pub(crate) struct Hooks {
-    all: Vec<Installed>,
+    all: Vec<Arc<Installed>>,
     by_host: HostIndex<usize>,
 }
 
@@ -49,12 +49,24 @@ struct Installed {
 pub(crate) type Embedded = HashMap<String, Arc<dyn Hook>>;
 
 impl Hooks {
-    pub(crate) fn new(config: &Config, embedded: &Embedded) -> Result<Self, ConfigError> {
+    /// A named client's config starts with the hooks of the `gate`, whose programs it shares.
+    pub(crate) fn new(
+        config: &Config,
+        gate: Option<&Self>,
+        embedded: &Embedded,
+    ) -> Result<Self, ConfigError> {
         let mut hooks = Self {
             all: Vec::new(),
             by_host: HostIndex::default(),
         };
-        for spec in &config.hooks {
+        for (position, spec) in config.hooks.iter().enumerate() {
+            for pattern in &spec.hosts {
+                hooks.by_host.insert(pattern, position);
+            }
+            if let Some(shared) = gate.and_then(|gate| gate.all.get(position)) {
+                hooks.all.push(shared.clone());
+                continue;
+            }
             let failed = |cause| ConfigError::new(format!("hook `{}`", spec.name), cause);
             let program = spec.program.as_ref().map(Program::install).transpose();
             let program = program
@@ -65,16 +77,13 @@ impl Hooks {
                     "is `embedded`, but this program does not supply it".into(),
                 ));
             }
-            for pattern in &spec.hosts {
-                hooks.by_host.insert(pattern, hooks.all.len());
-            }
             let process =
                 program.map(|program| HookProcess::new(program, spec.persistent, spec.timeout));
-            hooks.all.push(Installed {
+            hooks.all.push(Arc::new(Installed {
                 spec: spec.clone(),
                 process,
                 embedded,
-            });
+            }));
         }
         Ok(hooks)
     }
@@ -91,7 +100,7 @@ impl Hooks {
         HookSet(
             positions
                 .into_iter()
-                .map(|position| &self.all[position])
+                .map(|position| &*self.all[position])
                 .collect(),
         )
     }

@@ -12,6 +12,8 @@ use crate::http::Head;
 pub struct RequestView<'a> {
     /// The `id` of the request's records in the log.
     pub id: &'a str,
+    /// The `[clients.NAME]` that it is from.
+    pub client_name: Option<&'a str>,
     /// Its destination, method, path and headers.
     pub head: &'a Head,
     /// The names of the credentials whose aliases it carries.
@@ -29,6 +31,9 @@ impl Serialize for RequestView<'_> {
             .collect();
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("id", self.id)?;
+        if let Some(name) = self.client_name {
+            map.serialize_entry("client_name", name)?;
+        }
         map.serialize_entry("method", intent.method().as_str())?;
         map.serialize_entry("scheme", head.scheme())?;
         map.serialize_entry("host", &intent.target().host.bare())?;

@@ -52,7 +52,7 @@ pub(super) async fn serve(
     ingress: Ingress,
 ) {
     let _ = client.inspected.set(target.clone());
-    let verdict = match client.gate.config().policy.admit(&target) {
+    let verdict = match client.config().policy.admit(&target) {
         Admission::DenyAll(refusal) => Some(refusal),
         Admission::Inspect | Admission::Tunnel => None,
     };

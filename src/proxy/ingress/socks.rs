@@ -115,6 +115,8 @@ async fn handshake(
     let offered = read(client, socket, parse_greeting).await?;
     let acceptable: &[u8] = if client.needs_token() {
         &[PASSWORD]
+    } else if client.needs_identity() {
+        &[PASSWORD, NO_LOGIN]
     } else {
         &[NO_LOGIN, PASSWORD]
     };
@@ -125,6 +127,10 @@ async fn handshake(
         });
         return Err((refusal, None, vec![VERSION, NO_METHOD]));
     };
+    if method == NO_LOGIN && client.needs_identity() {
+        let identified = client.authenticate(|| None).await;
+        identified.map_err(|refusal| (refusal, None, vec![VERSION, NO_METHOD]))?;
+    }
     socket
         .write_all(&[VERSION, method])
         .await

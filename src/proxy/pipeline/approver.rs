@@ -31,6 +31,8 @@ pub struct Question<'a> {
     pub request: Option<RequestView<'a>>,
     /// The client's address.
     pub client: &'a str,
+    /// The `[clients.NAME]` that it is from. An answer must count for that client alone.
+    pub client_name: Option<&'a str>,
     /// The config that raised the question.
     pub config: &'a Arc<Config>,
     /// The gate that asks.

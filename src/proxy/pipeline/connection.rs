@@ -8,10 +8,9 @@ use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
-use subtle::ConstantTimeEq;
 use tokio::time::Instant;
 
+use super::identity::Identity;
 use super::transfer::Transfer;
 use super::{Gate, Generation};
 use crate::config::Limits;
@@ -30,7 +29,8 @@ pub(crate) struct Connection {
     pub(crate) rejection: Option<Refusal>,
     /// The destination of the CONNECT that this connection has become.
     pub(crate) inspected: OnceLock<Target>,
-    address: SocketAddr,
+    pub(super) identity: OnceLock<Identity>,
+    pub(super) address: SocketAddr,
     number: u64,
     activity: Mutex<Activity>,
     signal: AtomicU8,
@@ -102,6 +102,7 @@ impl Connection {
             name: address.to_string(),
             rejection,
             inspected: OnceLock::new(),
+            identity: OnceLock::new(),
             address,
             number,
             activity: Mutex::new(Activity {
@@ -129,39 +130,6 @@ impl Connection {
             idle_timeout: self.limits.head_timeout,
             total_timeout: self.limits.body_timeout,
             budget: &self.account,
-        }
-    }
-
-    pub(crate) fn needs_token(&self) -> bool {
-        self.gate.generation.load().vault.has_proxy_token()
-    }
-
-    /// Checks the client's right to use the gate at all.
-    pub(crate) async fn authenticate(
-        &self,
-        password: impl FnOnce() -> Option<Vec<u8>>,
-    ) -> Result<(), Refusal> {
-        if let Some(refusal) = &self.rejection {
-            return Err(refusal.clone());
-        }
-        if !self.needs_token() {
-            return Ok(());
-        }
-        // Digests, so that the comparison does not show the token's length either.
-        let digest = |bytes: &[u8]| aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes);
-        match (Box::pin(self.gate.proxy_token()).await, password()) {
-            (Ok(Some(token)), Some(given))
-                if digest(token.expose_secret().as_bytes())
-                    .as_ref()
-                    .ct_eq(digest(&given).as_ref())
-                    .into() =>
-            {
-                Ok(())
-            }
-            _ => Err(Refusal::new(
-                Reason::ProxyAuthRequired,
-                "the proxy token is missing or wrong",
-            )),
         }
     }
 
@@ -248,7 +216,13 @@ impl Connection {
             .collect()
     }
 
-    pub(super) fn may_stay(&self, previous: &Generation, next: &Generation) -> bool {
+    pub(super) fn may_stay(&self, previous: &Arc<Generation>, next: &Arc<Generation>) -> bool {
+        let is_admitted = next.admits(&self.gate, self.address);
+        let (was, now) = (self.served_by(previous), self.served_by(next));
+        let (Some(previous), Some(next)) = (was, now) else {
+            // One that has not said who it is has nothing to lose.
+            return is_admitted && was.is_none();
+        };
         let inspects = |generation: &Generation, target| {
             matches!(generation.config.policy.admit(target), Admission::Inspect)
         };
@@ -256,7 +230,7 @@ impl Connection {
             inspects(previous, target)
                 && matches!(next.config.policy.admit(target), Admission::DenyAll(_))
         };
-        next.admits(&self.gate, self.address)
+        is_admitted
             && !self.inspected.get().is_some_and(was_removed)
             && self
                 .transfers()

@@ -90,7 +90,7 @@ impl RequestContext {
     }
 
     pub(crate) fn record_refusal(&self, refusal: &Refusal) -> Option<Ticket> {
-        let generation = self.client.gate.generation.load();
+        let generation = self.client.generation();
         let matcher = generation.vault.matcher();
         let detail = matcher.redact(&refusal.detail);
         tracing::debug!(
@@ -119,8 +119,16 @@ impl RequestContext {
     /// Writes the decision, and waits until the kernel has it.
     pub(super) async fn record_permit(&self, permit: Permit) -> Result<Receipt, Refusal> {
         let gate = &self.client.gate;
+        let expected = permit.would_deny().is_some()
+            && (self.client.config().policy).expects_refusal(permit.target(), self.attrs.as_ref());
         let pending = self.with_decision(&gate.matcher(), |request| {
-            gate.audit().append_permit(permit, request)
+            gate.audit().append_permit(
+                permit,
+                Decision {
+                    expected,
+                    ..request
+                },
+            )
         });
         let timeout = gate.generation.load().config.limits.log_timeout;
         let receipt = pending.written(gate.audit(), timeout).await?;
@@ -172,6 +180,7 @@ impl RequestContext {
             protocol: self.protocol,
             ingress: self.ingress,
             client: &self.client.name,
+            client_name: self.client.client_name(),
             host: host.as_deref(),
             port: self.target.as_ref().map(|target| target.port),
             method: method

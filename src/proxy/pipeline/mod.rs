@@ -6,9 +6,12 @@
 
 mod approver;
 mod builder;
+mod clients;
 mod connection;
 mod context;
 mod download;
+mod generation;
+mod identity;
 mod registry;
 mod reply;
 mod scrubbed;
@@ -30,9 +33,11 @@ use tokio_util::sync::CancellationToken;
 
 pub use approver::{Approval, Approver, Question};
 pub use builder::Builder;
+pub(crate) use clients::ClientLogin;
 pub(crate) use connection::{Connection, ShutdownSignal};
 pub(crate) use context::RequestContext;
 pub(crate) use download::Download;
+use generation::Generation;
 use registry::ConnectionRegistry;
 pub use transfer::TransferInfo;
 pub(crate) use tunnel::{Tunnel, TunnelRejection};
@@ -41,11 +46,10 @@ pub(crate) use websocket::WebSocket;
 use crate::audit::Audit;
 use crate::config::{Config, ConfigError};
 use crate::http::Budget;
-use crate::proxy::credentials::{SecretMatcher, Vault};
-use crate::proxy::hooks::{Embedded, Hooks};
-use crate::proxy::services::Services;
+use crate::proxy::credentials::SecretMatcher;
+use crate::proxy::hooks::Embedded;
 use crate::proxy::tls::LeafCache;
-use crate::proxy::upstream::{Local, Upstream};
+use crate::proxy::upstream::Local;
 
 /// A running gate. [`crate::proxy::ingress`] brings it connections.
 pub struct Gate {
@@ -62,14 +66,6 @@ pub struct Gate {
     reloaded: tokio::sync::Notify,
     stop_request: CancellationToken,
     closing: CancellationToken,
-}
-
-/// One policy, with everything that is made from it. A reload swaps it whole.
-struct Generation {
-    config: Arc<Config>,
-    vault: Vault,
-    services: Services,
-    upstream: Upstream,
 }
 
 const MAX_OWN_RESPONSE: usize = 1 << 20;
@@ -100,6 +96,21 @@ impl Gate {
     /// Each credential's variable, with its alias.
     pub fn aliases(&self) -> Vec<(String, String)> {
         self.generation.load().vault.aliases()
+    }
+
+    /// The name, the token and the aliases of each named client that is served.
+    pub(crate) async fn client_logins(&self) -> Vec<ClientLogin> {
+        self.generation.load_full().clients.logins().await
+    }
+
+    /// One line for each named client that is refused because of an error.
+    pub fn client_errors(&self) -> Vec<String> {
+        let generation = self.generation.load();
+        let matcher = generation.vault.matcher();
+        let errors = generation.clients.errors();
+        errors
+            .map(|line| matcher.redact(&line).into_owned())
+            .collect()
     }
 
     /// Finds every secret that the gate has held, and puts aliases in their place.
@@ -212,20 +223,6 @@ impl Gate {
         &self.closing
     }
 
-    fn is_current(&self, generation: &Arc<Generation>) -> bool {
-        Arc::ptr_eq(&self.generation.load(), generation)
-    }
-
-    async fn reloaded_until(&self, holds: impl Fn(&Generation) -> bool) {
-        loop {
-            let reloaded = self.reloaded.notified();
-            if holds(&self.generation.load_full()) {
-                return;
-            }
-            reloaded.await;
-        }
-    }
-
     async fn shut_down(&self, signal: ShutdownSignal, timeout: Duration) {
         self.closing.cancel();
         self.registry
@@ -233,25 +230,5 @@ impl Gate {
             .iter()
             .for_each(|client| client.signal(signal));
         let _ = tokio::time::timeout(timeout, self.registry.emptied()).await;
-    }
-}
-
-impl Generation {
-    async fn new(
-        config: Config,
-        previous: Option<&Self>,
-        embedded: &Embedded,
-        checks_clients: bool,
-        local: &Arc<Local>,
-    ) -> Result<Self, ConfigError> {
-        let config = Arc::new(config);
-        let hooks = Hooks::new(&config, embedded)?;
-        let previous = previous.map(|previous| &previous.vault);
-        Ok(Self {
-            vault: Vault::open(&config, hooks, checks_clients, previous).await?,
-            services: Services::new(&config),
-            upstream: Upstream::new(config.clone(), local.clone()),
-            config,
-        })
     }
 }

@@ -43,7 +43,7 @@ impl RequestContext {
         let opened = async {
             let receipt = transfer.context.record_permit(permit).await?;
             // A reload that came before the transfer began has not judged it.
-            let current = transfer.context.client.gate.generation.load_full();
+            let current = transfer.context.client.generation();
             if !Arc::ptr_eq(&current, &generation) {
                 transfer.recheck(&current)?;
             }
@@ -82,7 +82,7 @@ impl RequestContext {
     }
 
     async fn permit_tunnel(&self, target: &Target) -> Result<(Permit, Arc<Generation>), Refusal> {
-        let generation = self.client.gate.generation.load_full();
+        let generation = self.client.generation();
         let judge = |generation: &Generation| generation.config.policy.judge_tunnel(target);
         match judge(&generation) {
             Verdict::Deny(refusal) => Err(refusal),

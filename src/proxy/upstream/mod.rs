@@ -42,19 +42,30 @@ use crate::policy::Target;
 pub(crate) struct Upstream {
     config: Arc<Config>,
     local: Arc<Local>,
-    resolver: Resolver,
-    tls: TlsConnector,
+    resolver: Arc<Resolver>,
+    tls: Arc<TlsConnector>,
     pool: Arc<Pool>,
 }
 
 impl Upstream {
     pub(crate) fn new(config: Arc<Config>, local: Arc<Local>) -> Self {
         Self {
-            resolver: Resolver::new(config.upstream.dns_servers.clone()),
-            tls: TlsConnector::new(config.upstream.extra_roots.clone()),
+            resolver: Arc::new(Resolver::new(config.upstream.dns_servers.clone())),
+            tls: Arc::new(TlsConnector::new(config.upstream.extra_roots.clone())),
             pool: Pool::new(),
             config,
             local,
+        }
+    }
+
+    /// A named client has its own pool, as its `allowed_networks` may differ from another's.
+    pub(crate) fn for_client(&self, config: Arc<Config>) -> Self {
+        Self {
+            config,
+            local: self.local.clone(),
+            resolver: self.resolver.clone(),
+            tls: self.tls.clone(),
+            pool: Pool::new(),
         }
     }
 

@@ -13,7 +13,7 @@ use crate::config::{Config, ConfigError, Sources, applies_live};
 use crate::proxy::pipeline::Gate;
 use crate::supervisor::approvals::PolicyFile;
 use crate::util::paths;
-use crate::workload::sidecar::{Offer, Publisher};
+use crate::workload::sidecar::{ClientOffer, Offer, Publisher};
 
 /// Where a gate's policy came from, and what it must stay true to.
 pub(crate) struct Reloader {
@@ -45,13 +45,13 @@ pub(crate) enum Trigger {
 
 /// The gate must never be an open proxy by accident.
 pub(crate) fn check_exposure(listen: SocketAddr, config: &Config) -> Result<(), ConfigError> {
-    let checks_clients =
-        !config.serve.allowed_clients.is_empty() || config.serve.proxy_token.is_some();
+    let checks_clients = !config.serve.allowed_clients.is_empty()
+        || config.serve.proxy_token.is_some()
+        || !config.clients.is_empty();
     if listen.ip().to_canonical().is_loopback() || checks_clients {
         return Ok(());
     }
-    let cause =
-        "a listener that is not on loopback needs `allowed_clients` or `proxy_token` under [serve]";
+    let cause = "a listener that is not on loopback needs `allowed_clients` or `proxy_token` under [serve], or [clients]";
     Err(ConfigError::new(format!("--listen {listen}"), cause))
 }
 
@@ -155,7 +155,18 @@ impl Control {
             return Ok(());
         };
         let (config, token) = (self.gate.config(), self.gate.proxy_token().await?);
+        let clients = self.gate.client_logins().await.into_iter().map(|client| {
+            let token = client.token.map(|token| token.expose_secret().into());
+            (
+                client.name,
+                ClientOffer {
+                    token,
+                    aliases: client.aliases,
+                },
+            )
+        });
         let offer = Offer {
+            clients: clients.collect(),
             listen: *listen,
             ca_pem: self.gate.ca_pem(),
             extra_roots: config.upstream.extra_root_files.clone(),
@@ -180,6 +191,7 @@ impl Control {
             prepared.map_err(|error| ConfigError::new("reload", error))??;
         let mut warnings = next.warnings.clone();
         let closed = self.gate.reload(next).await?;
+        warnings.extend(self.gate.client_errors());
         self.broker.session().defer_to_policy_file();
         if let Err(error) = self.publish().await {
             warnings.push(format!("{error:#}"));

@@ -4,4 +4,4 @@ mod probe;
 mod publish;
 
 pub use probe::{probe_health_port, probe_proxy_port};
-pub use publish::{Offer, Publisher, RunningGate};
+pub use publish::{ClientOffer, Offer, Publisher, RunningGate};

@@ -1,5 +1,6 @@
 //! Tells workloads how to use a running `serve`: a record for `egressgate env`, and the shared folder.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -27,6 +28,18 @@ pub struct Offer {
     pub aliases: Vec<(String, String)>,
     /// The password for the proxy port. It is never put in the shared folder.
     pub proxy_token: Option<String>,
+    /// The named clients. None of this is put in the shared folder.
+    #[serde(default)]
+    pub clients: BTreeMap<String, ClientOffer>,
+}
+
+/// What takes the place of the gate's token and aliases for a named client.
+#[derive(Serialize, Deserialize)]
+pub struct ClientOffer {
+    /// Its password for the proxy port.
+    pub token: Option<String>,
+    /// The variable and alias of each credential that it has.
+    pub aliases: Vec<(String, String)>,
 }
 
 /// Keeps a gate's [`Offer`] where `egressgate env` finds it, until dropped.
@@ -139,6 +152,15 @@ impl RunningGate {
             .with_context(|| format!("no gate listens there, only on {addresses}"))
     }
 
+    /// The gate as the named client sees it.
+    pub fn for_client(mut self, name: &str) -> anyhow::Result<Self> {
+        let client = self.offer.clients.remove(name);
+        let client = client.with_context(|| format!("the gate serves no client `{name}`"))?;
+        self.offer.proxy_token = client.token.or(self.offer.proxy_token);
+        self.offer.aliases = client.aliases;
+        Ok(self)
+    }
+
     /// How a workload on this machine reaches the gate.
     pub fn proxy(&self) -> Proxy {
         let mut address = self.offer.listen;
@@ -202,7 +224,9 @@ fn share(offer: &Offer, dir: &Path) -> anyhow::Result<()> {
         proxy.host = rustix::system::uname().nodename().to_string_lossy().into();
     }
     // A URL without the token would replace the working one that the workload was given.
-    let proxy = offer.proxy_token.is_none().then_some(&proxy);
+    let has_tokens =
+        offer.proxy_token.is_some() || offer.clients.values().any(|c| c.token.is_some());
+    let proxy = (!has_tokens).then_some(&proxy);
     let mut variables = workload_env::variables(proxy, &dir, None);
     variables.extend(SettingsFiles::default().write_to(&dir)?);
     variables.extend_from_slice(&offer.aliases);

@@ -61,7 +61,6 @@ async fn settle(
     Approvals(answers): &mut Approvals,
     judge: impl Fn(&Generation) -> Verdict,
 ) -> Approved {
-    let gate = &context.client.gate;
     loop {
         let undecided = match judge(&generation) {
             Verdict::Allow(permit) => return Ok((permit, generation)),
@@ -83,9 +82,9 @@ async fn settle(
             answer = ask(context, &generation, &undecided, request) => {
                 answers.push((reason.clone(), answer?));
             }
-            () = gate.reloaded_until(|now| !is_same_question(now)) => {}
+            () = context.client.reloaded_until(|now| !is_same_question(now)) => {}
         }
-        generation = gate.generation.load_full();
+        generation = context.client.generation();
     }
 }
 
@@ -112,11 +111,13 @@ async fn ask(
         ask_reason: undecided.ask_reason(),
         request: request.map(|(head, body)| RequestView {
             id: &context.id,
+            client_name: context.client.client_name(),
             head,
             credentials: &credentials,
             body,
         }),
         client: &context.client.name,
+        client_name: context.client.client_name(),
         config: &generation.config,
         gate,
     };

@@ -45,7 +45,13 @@ pub(super) async fn inspect(
         decoded = Some(read.map_err(|error| error.refusal(Reason::HookFailed, "a hook"))?);
     }
     generation.vault.screen_body(&body)?;
-    let head = screened.inspect(&context.id, decoded.as_deref()).await?;
+    let head = screened
+        .inspect(
+            &context.id,
+            context.client.client_name(),
+            decoded.as_deref(),
+        )
+        .await?;
     tracing::debug!(id = context.id, "hooks: passed");
     let request = Request {
         head,

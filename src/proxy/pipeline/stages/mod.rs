@@ -72,7 +72,7 @@ impl RequestContext {
             let permitted = policy::judge(self, request).await?;
             let checked = service::check(self, permitted).await?;
             let inspected = hooks::inspect(self, checked).await?;
-            if self.client.gate.is_current(inspected.generation()) {
+            if self.client.is_current(inspected.generation()) {
                 return Ok(inspected);
             }
             request = inspected.restart(self);
@@ -113,7 +113,7 @@ impl Request {
     /// The same request, for the config that is in force now to judge from the start.
     fn restart(mut self, context: &RequestContext) -> Self {
         tracing::debug!(id = context.id, "restart: the policy was reloaded");
-        self.generation = context.client.gate.generation.load_full();
+        self.generation = context.client.generation();
         self
     }
 }

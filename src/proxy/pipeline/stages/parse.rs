@@ -46,7 +46,7 @@ impl RequestContext {
         Ok(Request {
             head,
             body: RequestBody::new(body),
-            generation: self.client.gate.generation.load_full(),
+            generation: self.client.generation(),
             approvals: Default::default(),
         })
     }

@@ -56,7 +56,7 @@ impl Recorded {
                 earlier,
             ))))
         };
-        if !context.client.gate.is_current(&request.generation) {
+        if !context.client.is_current(&request.generation) {
             return superseded(request.map_head(InspectedHead::into_head), receipt);
         }
         let Request {
@@ -74,7 +74,7 @@ impl Recorded {
         let outbound = generation.vault.authorize(head, &receipt).await;
         let outbound = outbound.map_err(|error| UpstreamError::new(error.to_string()))?;
         // Both the connection and a secret's command may have taken long.
-        if !context.client.gate.is_current(&generation) {
+        if !context.client.is_current(&generation) {
             drop(route);
             let request = Request {
                 head: outbound.into_head(),
