@@ -27,6 +27,10 @@ pub(super) struct File {
     pub(super) rules: Vec<At<Rule>>,
     /// Refusals that do not trip `--fail-on-deny`. They change no verdict.
     pub(super) expected_refusals: Vec<Expected>,
+    /// Git repositories that may be read, and what may be written to them.
+    pub(super) repositories: Vec<At<super::repositories::Repositories>>,
+    /// Package registries that may be downloaded from.
+    pub(super) registries: Vec<At<super::registries::Registry>>,
     /// Secrets that the workload uses through aliases.
     pub(super) credentials: BTreeMap<String, At<Credential>>,
     /// Checks that requests must pass.

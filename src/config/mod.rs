@@ -14,6 +14,8 @@ mod network;
 mod operation;
 mod policy_tests;
 mod redact;
+mod registries;
+mod repositories;
 mod settings;
 mod sources;
 mod stack;
@@ -35,6 +37,8 @@ pub use operation::{
     UpstreamSettings,
 };
 pub(crate) use policy_tests::PolicyTest;
+pub(crate) use registries::{BaseUrl, RegistryKind, RegistrySpec};
+pub(crate) use repositories::{ApiWrite, HostRole, RepositorySpec};
 pub use settings::{Applies, Setting, applies_live};
 pub use sources::{PRESETS, Sources};
 
@@ -47,6 +51,9 @@ use crate::util::program::PinnedProgram;
 pub struct Config {
     /// What the workload may reach.
     pub policy: Arc<Policy>,
+    /// One for each name in `[[repositories]]`.
+    pub(crate) repositories: Vec<RepositorySpec>,
+    pub(crate) registries: Vec<RegistrySpec>,
     /// The credentials that apply, by name.
     pub credentials: Vec<CredentialSpec>,
     /// The hooks, by name.
@@ -135,6 +142,8 @@ impl Config {
             policy: Arc::new(stack.policy(approval_policy, &credentials, &hooks)?),
             credentials,
             hooks,
+            repositories: stack.repositories()?,
+            registries: stack.registries()?,
             approval_policy,
             reviewer,
             auto_review: gate.map_or_else(

@@ -240,6 +240,8 @@ fn is_cumulative(key: &str) -> bool {
             key,
             "rules"
                 | "expected_refusals"
+                | "repositories"
+                | "registries"
                 | "tests"
                 | "tls.extra_roots"
                 | "network.allowed_domains"

@@ -2,6 +2,7 @@
 
 mod address;
 mod host;
+mod name;
 mod observe;
 mod path;
 mod pattern;
@@ -17,6 +18,7 @@ use ipnet::IpNet;
 
 pub use address::AddressClass;
 pub use host::{BadTarget, Host, Name, Target};
+pub(crate) use name::NamePattern;
 pub(crate) use observe::Enforcement;
 pub use path::{BadPath, PathPattern, Readings};
 pub use pattern::{BadPattern, HostIndex, HostPattern, Ports, Scope};

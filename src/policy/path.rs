@@ -232,7 +232,7 @@ fn segments_match(pattern: &[Vec<u8>], path: &[Vec<u8>], same: fn(&u8, &u8) -> b
 }
 
 /// Wildcard matching that backs up only to the latest star, so it is never exponential.
-fn glob<T>(
+pub(super) fn glob<T>(
     pattern: &[T],
     text: &[T],
     is_star: impl Fn(&T) -> bool,

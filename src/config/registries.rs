@@ -1,0 +1,189 @@
+//! `[[registries]]`, validated.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use url::Url;
+
+use super::file::Text;
+use super::layer::{At, Layer, Result};
+use super::stack::Stack;
+use crate::policy::{Host, HostPattern, Ports, Scope, Target};
+
+/// A package registry that may be downloaded from.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Registry {
+    kind: RegistryKind,
+    /// npm's `registry`, pip's `index-url` or cargo's sparse index. Default: the public one.
+    url: Option<Text>,
+    /// The URL under which its files are, if that is on another host.
+    downloads: Option<Text>,
+    /// Hide the versions that are younger than this, such as `"3d"`. Default: none.
+    min_age: Option<Text>,
+}
+
+/// The protocol that a registry speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum RegistryKind {
+    /// For npm, pnpm and Yarn.
+    Npm,
+    /// The simple repository API, for pip and uv.
+    Pypi,
+    /// A sparse index.
+    Cargo,
+}
+
+/// One `[[registries]]` table.
+#[derive(Clone, Debug)]
+pub(crate) struct RegistrySpec {
+    pub(crate) kind: RegistryKind,
+    pub(crate) index: BaseUrl,
+    /// Where files may be, beside the index's own host.
+    pub(crate) downloads: Option<BaseUrl>,
+    /// The longest that any table sets for this index.
+    pub(crate) min_age: Option<Duration>,
+    pub(crate) managed: bool,
+    pub(crate) label: Arc<str>,
+}
+
+/// A web URL that others start with.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct BaseUrl {
+    pub(crate) target: Target,
+    pub(crate) is_secure: bool,
+    /// It starts and ends with `/`.
+    pub(crate) path: String,
+}
+
+impl RegistryKind {
+    /// The value as a policy file spells it.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Npm => "npm",
+            Self::Pypi => "pypi",
+            Self::Cargo => "cargo",
+        }
+    }
+
+    /// The index of the public registry.
+    pub(crate) fn public_url(self) -> &'static str {
+        match self {
+            Self::Npm => "https://registry.npmjs.org/",
+            Self::Pypi => "https://pypi.org/simple/",
+            Self::Cargo => "https://index.crates.io/",
+        }
+    }
+}
+
+impl RegistrySpec {
+    /// The index's host, and that of its files.
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = HostPattern> {
+        let urls = [&self.index].into_iter().chain(&self.downloads);
+        urls.map(BaseUrl::host)
+    }
+}
+
+impl BaseUrl {
+    /// Reads a URL as a package manager's settings have it.
+    pub(crate) fn parse(text: &str) -> std::result::Result<Self, String> {
+        let url = Url::parse(text.strip_prefix("sparse+").unwrap_or(text))
+            .map_err(|error| format!("{error}; write it as https://HOST/PATH"))?;
+        let (Some(host), Some(port), "http" | "https") =
+            (url.host_str(), url.port_or_known_default(), url.scheme())
+        else {
+            return Err("it must start with https:// or http://".into());
+        };
+        if url.query().is_some() || url.path().contains('*') {
+            return Err("it cannot have a query or a wildcard".into());
+        }
+        let host = Host::parse(host).map_err(|error| error.to_string())?;
+        Ok(Self {
+            target: Target { host, port },
+            is_secure: url.scheme() == "https",
+            path: format!("{}/", url.path().trim_end_matches('/')),
+        })
+    }
+
+    /// Ports 80 and 443 go together, or one would be a way round the other's checks.
+    pub(crate) fn host(&self) -> HostPattern {
+        HostPattern {
+            scope: Scope::Exact(self.target.host.clone()),
+            ports: match self.target.port {
+                80 | 443 => Ports::Web,
+                port => Ports::One(port),
+            },
+        }
+    }
+}
+
+impl fmt::Display for BaseUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { target, path, .. } = self;
+        match (self.is_secure, target.port) {
+            (true, 443) => write!(f, "https://{}{path}", target.host),
+            (true, _) => write!(f, "https://{target}{path}"),
+            (false, 80) => write!(f, "http://{}{path}", target.host),
+            (false, _) => write!(f, "http://{target}{path}"),
+        }
+    }
+}
+
+impl Stack<'_> {
+    pub(super) fn registries(&self) -> Result<Vec<RegistrySpec>> {
+        let tables = self.all(|file| &file.registries);
+        let specs = tables.map(|(layer, table)| spec_of(layer, table));
+        let specs = specs.collect::<Result<Vec<_>>>()?;
+        let strictest = |spec: &RegistrySpec| {
+            let same = specs.iter().filter(|other| {
+                (other.index.host(), &other.index.path) == (spec.index.host(), &spec.index.path)
+            });
+            RegistrySpec {
+                min_age: same.filter_map(|other| other.min_age).max(),
+                ..spec.clone()
+            }
+        };
+        Ok(specs.iter().map(strictest).collect())
+    }
+}
+
+pub(super) fn spec_of(layer: &Layer, table: &At<Registry>) -> Result<RegistrySpec> {
+    let url = |text: &Text| match Url::parse(text.trim()) {
+        // The usual message quotes the value.
+        Ok(url) if url.authority().contains('@') => Err(layer.error(
+            text,
+            "this URL has a login; leave it out, and put its secret in [credentials]",
+        )),
+        _ => layer.value(text, "a registry's URL", BaseUrl::parse),
+    };
+    let built_in = |text| BaseUrl::parse(text).map_err(|cause| layer.error(table, cause));
+    let given = table.url.as_ref().map(url).transpose()?;
+    let host = given.as_ref().map(|url| url.target.host.bare());
+    let (index, downloads) = match (table.kind, host.as_deref()) {
+        (RegistryKind::Pypi, None | Some("pypi.org")) => {
+            (None, Some("https://files.pythonhosted.org/packages/"))
+        }
+        (RegistryKind::Cargo, None | Some("crates.io" | "index.crates.io")) => {
+            (None, Some("https://static.crates.io/crates/"))
+        }
+        (RegistryKind::Pypi, Some("test.pypi.org")) => {
+            (given, Some("https://test-files.pythonhosted.org/packages/"))
+        }
+        _ => (given, None),
+    };
+    let min_age = table.min_age.as_ref().map(|age| layer.duration(age));
+    Ok(RegistrySpec {
+        kind: table.kind,
+        index: index.map_or_else(|| built_in(table.kind.public_url()), Ok)?,
+        downloads: (table.downloads.as_ref().map(url))
+            .or(downloads.map(built_in))
+            .transpose()?,
+        min_age: min_age.transpose()?,
+        managed: layer.is_managed(),
+        label: layer.label(table, "[[registries]]"),
+    })
+}
