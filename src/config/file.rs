@@ -39,6 +39,11 @@ pub(super) struct File {
     pub(super) clients: BTreeMap<String, At<super::clients::Client>>,
     /// Verdicts that `egressgate check` requires.
     pub(super) tests: Vec<super::policy_tests::Test>,
+    pub(super) models: super::models::Models,
+    /// MCP servers, and which of their tools may be called.
+    pub(super) mcp_servers: Vec<At<super::mcp::McpServer>>,
+    /// Limits on what one session sends.
+    pub(super) budgets: Vec<At<super::budgets::Budget>>,
     pub(super) tls: Tls,
     pub(super) dns: Dns,
     pub(super) auto_review: Option<At<AutoReview>>,

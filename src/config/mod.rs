@@ -2,6 +2,7 @@
 //!
 //! Loading reads files and nothing more: it runs no program, resolves no name and fetches no secret.
 
+mod budgets;
 mod clients;
 mod enforcement;
 mod error;
@@ -10,6 +11,8 @@ mod inspection;
 mod layer;
 mod log;
 mod managed;
+mod mcp;
+mod models;
 mod network;
 mod operation;
 mod policy_tests;
@@ -27,11 +30,14 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use budgets::BudgetSpec;
 pub(crate) use clients::ClientSpec;
 pub use error::ConfigError;
 pub(crate) use inspection::MIN_SECRET_LEN;
 pub use inspection::{CredentialSpec, HookSpec, SecretSource};
 pub use layer::{Layer, LayerKind};
+pub(crate) use mcp::McpServerSpec;
+pub(crate) use models::{Labelled, ModelApi, ModelSettings};
 pub use operation::{
     AutoReview, Limits, ReviewBackend, SandboxSettings, ServeSettings, UpstreamProxy,
     UpstreamSettings,
@@ -78,6 +84,9 @@ pub struct Config {
     pub programs: Vec<(LayerKind, Arc<PinnedProgram>)>,
     /// What the user should know, although the policy is valid.
     pub warnings: Vec<String>,
+    pub(crate) models: ModelSettings,
+    pub(crate) mcp_servers: Vec<McpServerSpec>,
+    pub(crate) budgets: Vec<BudgetSpec>,
     /// The named clients, by name.
     pub(crate) clients: Vec<ClientSpec>,
     pub(crate) log: log::LogSettings,
@@ -138,8 +147,9 @@ impl Config {
         hooks.extend(stack.hooks()?);
         let credentials = stack.credentials(&hooks)?;
         stack.check_managed_hooks(&hooks, &credentials);
+        let models = stack.models()?;
         Ok(Self {
-            policy: Arc::new(stack.policy(approval_policy, &credentials, &hooks)?),
+            policy: Arc::new(stack.policy(approval_policy, &credentials, &hooks, &models)?),
             credentials,
             hooks,
             repositories: stack.repositories()?,
@@ -156,6 +166,9 @@ impl Config {
             )?,
             sandbox: stack.sandbox(),
             serve: gate.map_or_else(|| stack.serve(), |g| Ok(g.serve.clone()))?,
+            models,
+            mcp_servers: stack.mcp_servers()?,
+            budgets: stack.budgets()?,
             limits: stack.limits()?,
             log: stack.log()?,
             tests: stack.tests()?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::file::{File, Mode, Text};
 use super::layer::{Layer, Result};
 use super::stack::Stack;
-use super::{ApprovalPolicy, ConfigError, CredentialSpec, HookSpec};
+use super::{ApprovalPolicy, ConfigError, CredentialSpec, HookSpec, ModelSettings};
 use crate::policy::{Action, Entry, List, Policy, Ports, Rule, Scope};
 
 /// Hosts in the three lists and in rules, over all layers.
@@ -17,6 +17,7 @@ impl Stack<'_> {
         approvals: ApprovalPolicy,
         credentials: &[CredentialSpec],
         hooks: &[HookSpec],
+        models: &ModelSettings,
     ) -> Result<Policy> {
         self.check_size()?;
         let mut policy = self
@@ -40,8 +41,12 @@ impl Stack<'_> {
         self.set_enforcement(&mut policy);
         for (layer, file) in self.own_layers() {
             self.add_layer(&mut policy, layer, file)?;
+            self.add_mcp_rules(&mut policy, layer, file)?;
         }
 
+        for (hosts, _) in &models.apis {
+            policy.inspected.insert(hosts, "[models]".into());
+        }
         let with_credentials = credentials
             .iter()
             .map(|c| ("credentials", &c.name, &c.hosts));

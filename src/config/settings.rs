@@ -103,6 +103,7 @@ impl Config {
             | "sandbox.allowed_unix_sockets" => may_grant,
             "network.tunnel_domains" => may_grant && (is_managed || !policy.limited_by_managed),
             "enforcement" => policy.observes() == (setting.written == "observe".into()),
+            "models.hosted_tools" => may_grant || !self.models.hosted_tools.is_empty(),
             "network.mode" => !is_managed || policy.limited_by_managed,
             "rules" => may_grant || setting.written.get("action") != Some(&"allow".into()),
             key => key.strip_prefix("credentials.").is_none_or(|name| {
@@ -211,6 +212,11 @@ impl Setting {
     /// The keys on which lower layers have no more say.
     fn keys_decided(&self) -> Vec<String> {
         let others: &[&str] = match self.key.as_str() {
+            // Every layer's hosts count, and a lower layer can narrow the managed policy's lists.
+            "models.apis" => return Vec::new(),
+            key if key.starts_with("models.") && self.layer == LayerKind::Managed => {
+                return Vec::new();
+            }
             _ if self.locates_reviewer() => &REVIEW_BACKEND,
             "guardian_policy_config" => &["auto_review.policy"],
             "network.upstream_proxy" if self.layer == LayerKind::Managed => {
@@ -243,6 +249,8 @@ fn is_cumulative(key: &str) -> bool {
                 | "repositories"
                 | "registries"
                 | "tests"
+                | "mcp_servers"
+                | "budgets"
                 | "tls.extra_roots"
                 | "network.allowed_domains"
                 | "network.denied_domains"

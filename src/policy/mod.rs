@@ -10,6 +10,7 @@ mod probe;
 mod refusal;
 mod request;
 mod verdict;
+mod wildcard;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub use refusal::{Reason, Refusal};
 pub(crate) use request::Override;
 pub use request::{Filter, RequestAttrs};
 pub use verdict::{Admission, AskReason, Permit, Undecided, Verdict};
+pub(crate) use wildcard::Wildcards;
 
 /// What a workload may reach. The default denies everything.
 #[derive(Debug, Default)]

@@ -83,13 +83,22 @@ fn consequences(config: &Config, key: &str, value: &str) -> Vec<String> {
         ("enforcement", _) if config.policy.observes() => {
             notes.push("lets through what the allowlist and every rule of yours refuse".into());
         }
+        ("models", "hosted_tools") if value != "[]" => {
+            notes.push("lets the model's provider contact hosts that the gate would refuse".into());
+        }
+        ("mcp_servers", _) => notes.push("allows that URL, and calls of those tools".into()),
         ("tls", "extra_roots") => notes.push("can vouch for any host".into()),
         ("sandbox", "visible_paths" | "writable_paths" | "allowed_unix_sockets") => {
             notes.push("loosens the sandbox".into());
         }
         _ => {}
     }
-    if matches!(key.split_once('.'), Some(("hooks" | "credentials", _))) || key == "network.mode" {
+    if matches!(key.split_once('.'), Some(("hooks" | "credentials", _)))
+        || matches!(
+            key,
+            "network.mode" | "models.allowed" | "models.hosted_tools" | "models.max_tokens"
+        )
+    {
         let lower = layers(LayerKind::Preset).chain(layers(LayerKind::User));
         let replaced = lower
             .flat_map(|layer| layer.settings())
