@@ -139,6 +139,14 @@ impl RequestBody {
         Ok(body.clone())
     }
 
+    /// Reads the rest and keeps none of it, for a client that sends all before it reads a refusal.
+    pub(crate) async fn discard(&mut self, limits: ReadLimits<'_>) {
+        if let (_, Some(mut rest)) = std::mem::replace(self, Bytes::new().into()).into_parts() {
+            let idle = || Instant::now() + limits.idle_timeout;
+            while let Ok(Some(Ok(_))) = timeout_at(idle(), rest.frame()).await {}
+        }
+    }
+
     /// All that is in memory: the bytes as they were sent, and decoded.
     pub(crate) fn in_memory(&self) -> impl Iterator<Item = &[u8]> {
         let decoded = match &self.0 {

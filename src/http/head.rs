@@ -154,6 +154,31 @@ impl Head {
         })
     }
 
+    /// A head that the gate writes itself.
+    pub(crate) fn new(
+        origin: &Origin,
+        method: Method,
+        path: &str,
+        headers: HeaderMap,
+        has_body: bool,
+    ) -> Result<Self, Refusal> {
+        let (mut parts, ()) = http::Request::new(()).into_parts();
+        parts.uri = (path.parse()).map_err(|_| Refusal::malformed("the path is malformed"))?;
+        (parts.method, parts.headers) = (method, headers);
+        parts.headers.insert(HOST, origin.authority()?);
+        Self::parse(parts, has_body, origin)
+    }
+
+    /// The same method and path, with these headers and no query.
+    pub(crate) fn rebuilt(&self, headers: HeaderMap) -> Result<Self, Refusal> {
+        let origin = Origin {
+            target: self.intent.target().clone(),
+            is_secure: self.is_secure(),
+        };
+        let (method, path) = (self.intent.method().clone(), self.intent.path());
+        Self::new(&origin, method, path, headers, self.has_body)
+    }
+
     pub(crate) fn transport(&self) -> Transport {
         self.transport
     }

@@ -24,6 +24,14 @@ pub(crate) struct Exchange<'a> {
     pub(crate) head: &'a mut Head,
     pub(crate) body: &'a mut RequestBody,
     pub(crate) limits: ReadLimits<'a>,
+    pub(crate) config: &'a Config,
+    pub(crate) subrequests: &'a dyn Subrequests,
+}
+
+/// Sends a request with no body as if the client had, for a check that must ask the service.
+pub(crate) trait Subrequests: Sync {
+    /// Gives the head of the response, with whatever its filter left in the extensions.
+    fn send(&self, head: Head) -> BoxFuture<'_, http::response::Parts>;
 }
 
 /// A request that may go on. The default is for one that is no business of the service's.

@@ -7,6 +7,7 @@ mod parse;
 mod policy;
 mod send;
 mod service;
+mod subrequest;
 
 use std::sync::Arc;
 
@@ -46,7 +47,12 @@ impl RequestContext {
         request: http::Request<Incoming>,
         origin: Option<&Origin>,
     ) -> Answered {
-        let decided = match self.parse(request, origin) {
+        let parsed = self.parse(request, origin);
+        self.run(parsed).await
+    }
+
+    async fn run(self, parsed: Result<Request, Refusal>) -> Answered {
+        let decided = match parsed {
             Ok(request) => self.decide(request).await,
             Err(refusal) => Err(refusal.into()),
         };
@@ -110,6 +116,15 @@ impl<H> Request<H> {
 }
 
 impl Request {
+    fn new(context: &RequestContext, head: Head, body: RequestBody) -> Self {
+        Self {
+            head,
+            body,
+            generation: context.client.generation(),
+            approvals: Approvals::default(),
+        }
+    }
+
     /// The same request, for the config that is in force now to judge from the start.
     fn restart(mut self, context: &RequestContext) -> Self {
         tracing::debug!(id = context.id, "restart: the policy was reloaded");

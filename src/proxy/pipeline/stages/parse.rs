@@ -43,11 +43,6 @@ impl RequestContext {
         let head = Head::parse(parts, !body.is_end_stream(), &origin)?;
         self.attrs = Some(head.intent().clone());
         tracing::debug!(id = self.id, ?version, "parse: {}", self.redacted_subject());
-        Ok(Request {
-            head,
-            body: RequestBody::new(body),
-            generation: self.client.generation(),
-            approvals: Default::default(),
-        })
+        Ok(Request::new(self, head, RequestBody::new(body)))
     }
 }

@@ -21,6 +21,8 @@ pub(super) async fn check(
             head: &mut request.head,
             body: &mut request.body,
             limits: context.client.read_limits(MAX_BODY),
+            config: &request.generation.config,
+            subrequests: context,
         };
         let finding = service.check(exchange).await?;
         tracing::debug!(id = context.id, "service: passed");

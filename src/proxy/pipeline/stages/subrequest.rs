@@ -1,0 +1,34 @@
+//! A request that a service makes for a client. It takes every stage, and has a record of its own.
+
+use futures_util::future::BoxFuture;
+use http::response::Parts;
+use http_body_util::BodyExt;
+
+use super::Request;
+use crate::audit::Protocol;
+use crate::http::Head;
+use crate::proxy::pipeline::RequestContext;
+use crate::proxy::services::Subrequests;
+
+impl Subrequests for RequestContext {
+    fn send(&self, head: Head) -> BoxFuture<'_, Parts> {
+        let attrs = head.intent();
+        let protocol = match head.is_secure() {
+            true => Protocol::Https,
+            false => Protocol::Http,
+        };
+        let target = Some(attrs.target().clone());
+        let mut context = Self::open(&self.client, self.ingress, protocol, target);
+        context.method = Some(attrs.method().clone());
+        context.path = Some(attrs.path_and_query().clone());
+        context.attrs = Some(attrs.clone());
+        let request = Request::new(&context, head, bytes::Bytes::new().into());
+        Box::pin(async move {
+            let (response, _) = context.run(Ok(request)).await;
+            let (parts, mut body) = response.into_parts();
+            // Or the log would say that the transfer was cut short.
+            while let Some(Ok(_)) = body.frame().await {}
+            parts
+        })
+    }
+}
