@@ -1,168 +1,210 @@
 //! `egressgate check`
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use http::{HeaderMap, Method, Uri};
+use serde::Serialize;
 
+use super::generate::print;
 use crate::config::{Config, ConfigError, Sources};
-use crate::policy::{Admission, AskReason, Host, List, RequestAttrs, Target, Verdict};
-use crate::util::text::printable;
+use crate::policy::{Action, List, Probe};
+use crate::tools::authoring::{self, Explanation, Replay, TestResults};
+use crate::util::text::{printable, printable_json};
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "The exit status is 1 for a refusal, a failed test or a lost allow, \
+                        and 2 for a policy or a log that cannot be used."
+)]
 pub(super) struct Args {
     #[command(flatten)]
     sources: Sources,
+    /// Try this managed policy in place of the installed one
+    #[arg(long, value_name = "FILE")]
+    managed: Option<PathBuf>,
+    /// Judge as this named client
+    #[arg(long, value_name = "NAME")]
+    client: Option<String>,
+    /// List the verdicts in these decision logs that would change; - is standard input
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "request")]
+    log: Vec<PathBuf>,
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
     /// A URL, or a method and a URL, to explain. No name is resolved
     #[arg(value_name = "[METHOD] URL", num_args = 0..=2)]
     request: Vec<String>,
 }
 
+/// What `check` says of a whole policy.
+#[derive(Serialize)]
+struct Report {
+    counts: Counts,
+    warnings: Vec<String>,
+    tests: TestResults,
+    replay: Option<Replay>,
+}
+
+#[derive(Serialize)]
+struct Counts {
+    allowed: usize,
+    denied: usize,
+    tunnelled: usize,
+    rules: usize,
+    credentials: usize,
+    hooks: usize,
+    clients: usize,
+}
+
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let config = args.sources.load()?;
-    let (method, url) = match args.request.as_slice() {
-        [method, url] => (method.as_str(), url),
-        [url] => ("GET", url),
-        _ => return Ok(validate(&config)),
+    let gate = args.load()?;
+    let config = match &args.client {
+        Some(name) => &**gate.of_client(name)?,
+        None => &gate,
     };
-    let (intent, is_web) =
-        intent(method, url).map_err(|error| ConfigError::new(printable(url), error))?;
-    Ok(if explain(&config, &intent, is_web) {
-        ExitCode::SUCCESS
+    let passed = if args.request.is_empty() {
+        let report = args.report(&gate, config)?;
+        for warning in report.warnings.iter().filter(|_| !args.json) {
+            eprintln!("warning: {}", printable(warning));
+        }
+        args.print(&report, report.lines())?;
+        report.tests.failed.is_empty() && report.replay.is_none_or(|replay| replay.lost == 0)
     } else {
-        ExitCode::FAILURE
-    })
+        let request = args.request.join(" ");
+        let probe = Probe::parse(&request).map_err(|error| ConfigError::new(request, error))?;
+        let explanation = authoring::explain(config, &probe);
+        args.print(&explanation, explanation_lines(&explanation))?;
+        explanation.outcome.verdict == Action::Allow
+    };
+    Ok(u8::from(!passed).into())
 }
 
-fn validate(config: &Config) -> ExitCode {
-    let doubts = crate::tools::authoring::warnings(&config.policy);
-    for warning in config.warnings.iter().chain(&doubts) {
-        eprintln!("warning: {}", printable(warning));
+impl Args {
+    fn load(&self) -> Result<Config, ConfigError> {
+        let Some(managed) = &self.managed else {
+            return self.sources.load();
+        };
+        // A machine may have no managed policy, but a mistyped name must not pass for that.
+        match managed.metadata() {
+            Ok(_) => self.sources.load_under(managed),
+            Err(error) => Err(ConfigError::new(
+                managed.display(),
+                format!("cannot be read: {error}"),
+            )),
+        }
     }
-    let count = |list| {
-        config
-            .policy
-            .entries()
-            .iter()
-            .filter(|entry| entry.list == list)
-            .count()
-    };
-    println!(
-        "The policy is valid. Allowed: {}. Denied: {}. Tunnelled: {}. Rules: {}. Credentials: {}. Hooks: {}.",
-        count(List::Allowed),
-        count(List::Denied),
-        count(List::Tunnel),
-        config.policy.rules().len(),
-        config.credentials.len(),
-        config.hooks.len(),
-    );
-    ExitCode::SUCCESS
+
+    fn report(&self, gate: &Config, config: &Config) -> Result<Report, ConfigError> {
+        let mut broken = (gate.clients.iter()).filter_map(|client| client.config.as_ref().err());
+        if let Some(last) = broken.next_back() {
+            broken.for_each(|error| eprintln!("egressgate: {error}"));
+            return Err(last.clone());
+        }
+        let client = self.client.as_deref();
+        let replay = (!self.log.is_empty()).then(|| authoring::replay(gate, client, &self.log));
+        Ok(Report {
+            counts: Counts::of(config),
+            warnings: [gate.warnings.clone(), authoring::warnings(&config.policy)].concat(),
+            tests: authoring::run_tests(gate)?,
+            replay: replay.transpose()?,
+        })
+    }
+
+    fn print(&self, json: &impl Serialize, lines: Vec<String>) -> anyhow::Result<ExitCode> {
+        match self.json {
+            true => print(printable_json(&serde_json::to_string(json)?) + "\n"),
+            false => print(String::from_iter(
+                lines.iter().map(|l| format!("{}\n", printable(l))),
+            )),
+        }
+    }
 }
 
-/// The request that a client would send for `url`, and whether its scheme is one of HTTP's.
-fn intent(method: &str, url: &str) -> anyhow::Result<(RequestAttrs, bool)> {
-    let (scheme, rest) = url
-        .trim()
-        .split_once("://")
-        .unwrap_or(("https", url.trim()));
-    let (default_port, is_web) = match scheme.to_ascii_lowercase().as_str() {
-        "http" | "ws" => (Some(80), true),
-        "https" | "wss" => (Some(443), true),
-        "ssh" => (Some(22), false),
-        _ => (None, false),
-    };
-    // A URL library would resolve `..`, and the policy judges the path as it is sent.
-    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let target = Target::parse(
-        authority.rsplit('@').next().unwrap_or_default(),
-        default_port,
-    )?;
-    let uri: Uri = format!("/{}", path.strip_prefix('/').unwrap_or(path))
-        .replace(' ', "%20")
-        .parse()?;
-    let path = uri
-        .into_parts()
-        .path_and_query
-        .unwrap_or_else(|| http::uri::PathAndQuery::from_static("/"));
-    let method: Method = method.to_ascii_uppercase().parse()?;
-    let sends_data = scheme.starts_with("ws");
-    Ok((
-        RequestAttrs::new(target, method, path, &HeaderMap::new(), sends_data),
-        is_web,
-    ))
+impl Counts {
+    fn of(config: &Config) -> Self {
+        let parts = || config.policy.parts();
+        let entries = |list| {
+            parts()
+                .flat_map(|p| p.entries())
+                .filter(|e| e.list == list)
+                .count()
+        };
+        Self {
+            allowed: entries(List::Allowed),
+            denied: entries(List::Denied),
+            tunnelled: entries(List::Tunnel),
+            rules: parts().map(|part| part.rules().len()).sum(),
+            credentials: config.credentials.len(),
+            hooks: config.hooks.len(),
+            clients: config.clients.len(),
+        }
+    }
 }
 
-/// Prints the verdict, and returns whether it is to allow.
-fn explain(config: &Config, intent: &RequestAttrs, is_web: bool) -> bool {
-    let (policy, target) = (&config.policy, intent.target());
-    let is_tunnel = !is_web || matches!(policy.admit(target), Admission::Tunnel);
-    let (subject, verdict) = match is_tunnel {
-        true => (format!("a tunnel to {target}"), policy.judge_tunnel(target)),
-        false => (
-            format!("{} {target}{}", intent.method(), intent.path()),
-            policy.judge(intent),
-        ),
-    };
-    let say = |line: String| println!("{}", printable(&line));
-    let permit = match verdict {
-        Verdict::Allow(permit) => permit,
-        Verdict::Deny(refusal) => {
-            say(format!("deny {subject} ({refusal})"));
-            refusal
-                .rule
+impl Report {
+    fn lines(&self) -> Vec<String> {
+        let Self { counts, tests, .. } = self;
+        let mut lines = vec![format!(
+            "The policy is valid. Allowed: {}. Denied: {}. Tunnelled: {}. Rules: {}. Credentials: {}. Hooks: {}.",
+            counts.allowed,
+            counts.denied,
+            counts.tunnelled,
+            counts.rules,
+            counts.credentials,
+            counts.hooks,
+        )];
+        lines.extend((counts.clients > 0).then(|| format!("Named clients: {}.", counts.clients)));
+        lines.extend(
+            tests
+                .failed
                 .iter()
-                .for_each(|rule| say(format!("  by {rule}")));
-            return false;
-        }
-        Verdict::Ask(undecided) => {
-            say(format!("ask {subject} (it is held for an approval)"));
-            if let AskReason::Rule(rule) = undecided.ask_reason() {
-                say(format!("  by {rule}"));
-            }
-            return false;
-        }
-    };
-    let hooks = || {
-        config
-            .hooks
-            .iter()
-            .filter(|hook| hook.hosts.iter().any(|pattern| pattern.matches(target)))
-    };
-    if let Some(hook) = hooks().find(|hook| !hook.filter.surely_matches(intent)) {
-        say(format!(
-            "deny {subject} (hook_denied: hook `{}` does not allow this method and path)",
-            hook.name
-        ));
-        return false;
-    }
-    say(format!("allow {subject}"));
-    say(format!("  by {}", permit.rule()));
-    for hook in hooks().filter(|hook| hook.program.is_some()) {
-        say(format!("  if the program of hook `{}` agrees", hook.name));
-    }
-    for credential in config
-        .credentials
-        .iter()
-        .filter(|c| c.hosts.iter().any(|pattern| pattern.matches(target)))
-    {
-        let mut hooks = credential
-            .hooks
-            .iter()
-            .filter_map(|&position| config.hooks.get(position));
-        say(
-            match hooks.find(|hook| !hook.filter.surely_matches(intent)) {
-                Some(hook) => format!(
-                    "  but not with ${}: hook `{}` refuses that",
-                    credential.env, hook.name
-                ),
-                None if credential.required => {
-                    format!("  only with ${}, if its hooks pass", credential.env)
-                }
-                None => format!("  also with ${}, if its hooks pass", credential.env),
-            },
+                .map(|failure| format!("failed  {failure}")),
         );
+        if tests.passed + tests.failed.len() > 0 {
+            lines.push(format!(
+                "Tests: {} passed, {} failed.",
+                tests.passed,
+                tests.failed.len()
+            ));
+        }
+        lines.extend(self.replay.iter().flat_map(replay_lines));
+        lines
     }
-    if matches!(target.host, Host::Name(_)) && !target.host.is_localhost() {
-        say("  if the name leads to an address that is public or in allowed_networks".into());
+}
+
+fn replay_lines(replay: &Replay) -> Vec<String> {
+    let mut lines = Vec::from_iter(replay.changes.iter().map(ToString::to_string));
+    let mut totals = format!(
+        "Replayed: {}. Changed: {}. Lost: {}.",
+        replay.replayed, replay.changed, replay.lost
+    );
+    for (count, label) in [
+        (replay.unlisted, "Changed, but too many to list"),
+        (replay.skipped, "Refused by checks that a log cannot repeat"),
+        (replay.unreadable_lines, "Unreadable lines"),
+    ] {
+        if count > 0 {
+            totals += &format!(" {label}: {count}.");
+        }
     }
-    true
+    lines.push(totals);
+    lines
+}
+
+fn explanation_lines(explanation: &Explanation) -> Vec<String> {
+    let (request, outcome) = (&explanation.request, &explanation.outcome);
+    let why = match (outcome.reason, &outcome.detail) {
+        (Some(reason), Some(detail)) => format!(" ({reason}: {detail})"),
+        _ if outcome.verdict == Action::Ask => " (it is held for an approval)".into(),
+        _ => String::new(),
+    };
+    let mut lines = vec![format!("{} {request}{why}", outcome.verdict.as_str())];
+    lines.extend(outcome.rule.iter().map(|rule| format!("  by {rule}")));
+    lines.extend(
+        explanation
+            .conditions
+            .iter()
+            .map(|line| format!("  {line}")),
+    );
+    lines
 }

@@ -11,6 +11,7 @@ mod doctor;
 mod env;
 mod generate;
 mod health;
+mod help;
 mod import;
 mod init;
 mod launch;
@@ -31,7 +32,7 @@ mod watch;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::config::ConfigError;
 
@@ -53,7 +54,7 @@ enum Command {
     Serve(serve::Args),
     /// Print shell exports for a running `serve`
     Env(env::Args),
-    /// Validate the policy, or explain its verdict on a URL
+    /// Validate and test the policy, explain a verdict, or replay a log
     Check(check::Args),
     /// Show what a running gate is doing
     Status(status::Args),
@@ -79,7 +80,7 @@ enum Command {
     Report(report::Args),
     /// Write a starter policy
     Init(init::Args),
-    /// Write the policy that a trusted command needs
+    /// Write the policy that a trusted command, or a log, needs
     Learn(learn::Args),
     /// Convert another sandbox's network settings
     Import(import::Args),
@@ -97,9 +98,13 @@ enum Command {
     Generate(generate::Args),
 }
 
+fn parse() -> Result<Cli, clap::Error> {
+    Cli::from_arg_matches(&help::grouped(Cli::command()).try_get_matches()?)
+}
+
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match parse() {
         Ok(cli) => cli,
         // From `run`, clap's usual 2 would look like the command's own status.
         Err(error)

@@ -112,7 +112,7 @@ impl Layer {
         })
     }
 
-    pub(super) fn is_managed(&self) -> bool {
+    pub(crate) fn is_managed(&self) -> bool {
         self.kind == LayerKind::Managed
     }
 

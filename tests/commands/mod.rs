@@ -7,6 +7,8 @@ mod generate;
 mod import;
 mod init;
 mod learn;
+mod policy_as_code;
+mod replay;
 mod report;
 mod sidecar;
 mod warnings;

@@ -5,6 +5,7 @@ mod fixture;
 mod addresses;
 mod allowlist;
 mod check;
+mod clients;
 mod config_errors;
 mod corporate_proxy;
 mod credentials;
@@ -16,6 +17,7 @@ mod limits;
 mod log;
 mod malformed;
 mod managed;
+mod observe;
 mod one_destination;
 #[cfg(target_os = "linux")]
 mod resources;

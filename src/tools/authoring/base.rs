@@ -81,8 +81,12 @@ fn unfold(document: &mut DocumentMut) {
     for (mut key, item) in document.iter_mut() {
         *item = match std::mem::take(item) {
             Item::Value(Value::InlineTable(table)) => Item::Table(table.into_table()),
-            rules if rules.is_array() && matches!(key.get(), "rules" | "expected_refusals") => {
-                rules
+            tables
+                if tables
+                    .as_array()
+                    .is_some_and(|a| a.iter().all(Value::is_inline_table)) =>
+            {
+                tables
                     .into_array_of_tables()
                     .map_or(Item::None, Item::ArrayOfTables)
             }
@@ -110,7 +114,7 @@ fn merge(lower: &mut dyn TableLike, higher: &dyn TableLike) {
         if let (Some(old), Some(new)) = (old.as_table_like_mut(), item.as_table_like())
             && !matches!(key, "proxy_token" | "api_key")
         {
-            if matches!(key, "credentials" | "hooks") {
+            if matches!(key, "credentials" | "hooks" | "clients") {
                 new.iter().for_each(|(name, _)| drop(old.remove(name)));
             }
             merge(old, new);
@@ -140,7 +144,10 @@ struct Anchor<'a>(&'a Path);
 impl VisitMut for Anchor<'_> {
     fn visit_table_like_kv_mut(&mut self, key: KeyMut<'_>, item: &mut Item) {
         let is_command = key == "command";
+        // `[auto_review]` has a `policy` too, which is prose.
+        let is_layer = key == "policy" && item.as_str().is_some_and(|p| self.0.join(p).is_file());
         let holds_paths = is_command
+            || is_layer
             || key.ends_with("_paths")
             || matches!(
                 key.get(),

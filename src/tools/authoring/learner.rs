@@ -1,19 +1,19 @@
 //! Lets unlisted hosts through for `learn`, and notes which of them were reached.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 
 use futures_util::future::{BoxFuture, ready};
 use parking_lot::Mutex;
 
+use super::logged::target_of;
 use super::observed::{Need, Observed};
-use crate::audit::{Decision, Event, Observer, Record};
+use crate::audit::{Event, Observer, Record};
 use crate::config::{ApprovalPolicy, Config, ConfigError, Layer, LayerKind, Sources};
-use crate::policy::{AskReason, Host, Reason, Refusal, Target};
+use crate::policy::{AskReason, Reason, Refusal};
 use crate::proxy::pipeline::{Approval, Approver, Question};
 
-/// ssh cannot be inspected, so it could not be learned without a tunnel.
-const SSH_TUNNELS: &str = "network.tunnel_domains = ['*:22']";
+/// An observing gate would ask nothing. ssh cannot be inspected, so it needs a tunnel.
+const OVERRIDES: &str = "enforcement = 'enforce'\nnetwork.tunnel_domains = ['*:22']";
 
 /// Must be both the gate's approver and an observer of its log.
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Learner {
         // The defaults and the presets are added again.
         let mut layers = config.layers;
         layers.retain(|layer| layer.path.is_some() || layer.kind == LayerKind::Flags);
-        layers.push(Layer::from_text(LayerKind::Flags, "learn", SSH_TUNNELS));
+        layers.push(Layer::from_text(LayerKind::Flags, "learn", OVERRIDES));
         Config::from_layers(layers)
     }
 
@@ -64,7 +64,7 @@ impl Learner {
     }
 
     fn answer(&self, question: &Question<'_>) -> Result<Approval, Refusal> {
-        let intent = question.request.map(|request| request.head.intent());
+        let request = question.request.map(|request| request.head.intent());
         if let AskReason::Rule(rule) = question.ask_reason {
             let detail = "this request needs an approval, which `learn` does not give";
             return Err(Refusal::new(Reason::NotAllowed, detail).by(rule));
@@ -73,14 +73,14 @@ impl Learner {
         if question
             .config
             .policy
-            .expects_refusal(question.target, intent)
+            .expects_refusal(question.target, request)
         {
             return Err(Refusal::new(
                 Reason::NotAllowed,
                 "this request is not on the allowlist",
             ));
         }
-        let need = Need::new(question.target, intent);
+        let need = Need::new(question.target, request);
         self.0.lock().open.insert(question.id.into(), need);
         Ok(Approval {
             label: "egressgate learn".into(),
@@ -111,16 +111,4 @@ impl Observer for Learner {
             _ => {}
         }
     }
-}
-
-fn target_of(decision: &Decision<'_>) -> Option<Target> {
-    let host = decision.host?;
-    let host = host
-        .parse::<IpAddr>()
-        .map(Host::from)
-        .or_else(|_| Host::parse(host));
-    Some(Target {
-        host: host.ok()?,
-        port: decision.port?,
-    })
 }

@@ -2,17 +2,27 @@
 
 mod base;
 mod draft;
+mod explain;
+mod from_log;
 pub mod import;
 mod learner;
+mod logged;
 mod observed;
+mod path_pattern;
+mod policy_tests;
 mod registries;
+mod replay;
 mod starter;
 mod warnings;
 
 pub use base::learned_policy;
 pub use draft::{check_free, how_to_use, is_same_file, save};
+pub(crate) use explain::{Explanation, explain};
+pub(crate) use from_log::learn_from_log;
 pub use learner::Learner;
 pub use observed::Observed;
+pub(crate) use policy_tests::{TestResults, run_tests};
 pub use registries::{Registries, registries};
+pub(crate) use replay::{Replay, replay};
 pub use starter::{Offer, starter};
 pub use warnings::warnings;

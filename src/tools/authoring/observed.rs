@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::{allow_rule, comment, list};
-use crate::policy::{Action, HostPattern, PathPattern, Policy, Ports, RequestAttrs, Scope, Target};
+use super::path_pattern::pattern_for;
+use crate::policy::{Action, HostPattern, Policy, Ports, RequestAttrs, Scope, Target};
 
 /// With more paths than this, a rule names the folder that holds them all.
 const MAX_PATHS: usize = 6;
@@ -19,6 +20,8 @@ pub struct Observed {
     tunnels: BTreeSet<Target>,
     /// Each with the reason.
     refused: BTreeSet<(Target, String)>,
+    /// How many sets of methods `requests` has in all.
+    method_sets: usize,
 }
 
 /// One request or tunnel that the policy lacked.
@@ -29,11 +32,11 @@ pub(super) struct Need {
 }
 
 impl Need {
-    pub(super) fn new(target: &Target, intent: Option<&RequestAttrs>) -> Self {
-        let request = intent.map(|intent| {
+    pub(super) fn new(target: &Target, request: Option<&RequestAttrs>) -> Self {
+        let request = request.map(|request| {
             (
-                intent.methods().map(Into::into).collect(),
-                pattern_for(intent),
+                request.methods().map(Into::into).collect(),
+                pattern_for(request),
             )
         });
         Self {
@@ -70,10 +73,15 @@ impl Observed {
             .or_default()
             .entry(methods)
             .or_default();
+        self.method_sets += usize::from(paths.is_empty());
         paths.insert(pattern);
         if paths.len() > MAX_PATHS || paths.iter().any(|pattern| pattern.ends_with("**")) {
             *paths = [common_folder(paths)].into();
         }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.method_sets + self.tunnels.len() + self.refused.len()
     }
 
     pub(super) fn refuse(&mut self, target: Target, reason: &str) {
@@ -140,11 +148,8 @@ pub(super) fn entries<'a>(targets: impl IntoIterator<Item = &'a Target>) -> Vec<
 }
 
 fn limits_paths(base: &Policy, target: &Target) -> bool {
-    base.rules().iter().any(|rule| {
-        rule.action == Action::Allow
-            && !rule.filter.paths.is_empty()
-            && rule.hosts.iter().any(|host| host.matches(target))
-    })
+    (base.rules_for(target))
+        .any(|(rule, _)| rule.action == Action::Allow && !rule.filter.paths.is_empty())
 }
 
 fn advice(reason: &str) -> &'static str {
@@ -158,23 +163,6 @@ fn advice(reason: &str) -> &'static str {
         "method_not_allowed" => " In limited mode, only a rule of your own allows a write.",
         _ => "",
     }
-}
-
-/// The path, with `*` for each segment that looks like an id, which the next run would not repeat.
-fn pattern_for(intent: &RequestAttrs) -> String {
-    let is_id = |segment: &str| {
-        let is_hex =
-            segment.len() >= 16 && segment.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
-        is_hex || (segment.len() >= 2 && segment.bytes().all(|b| b.is_ascii_digit()))
-    };
-    let segments = intent
-        .path()
-        .split('/')
-        .map(|segment| if is_id(segment) { "*" } else { segment });
-    let pattern = Vec::from_iter(segments).join("/");
-    let grants =
-        PathPattern::parse(&pattern).is_ok_and(|pattern| pattern.surely_matches(intent.readings()));
-    if grants { pattern } else { "/**".into() }
 }
 
 fn common_folder(patterns: &BTreeSet<String>) -> String {

@@ -85,7 +85,7 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
 impl<'a> Claims<'a> {
     fn of(policy: &'a Policy) -> Self {
         let mut claims = Self::default();
-        for entry in policy.entries() {
+        for entry in policy.parts().flat_map(Policy::entries) {
             let claim = Claim {
                 pattern: &entry.pattern,
                 filter: None,
@@ -97,7 +97,7 @@ impl<'a> Claims<'a> {
                 List::Tunnel => {}
             }
         }
-        for rule in policy.rules() {
+        for rule in policy.parts().flat_map(Policy::rules) {
             let index = match rule.action {
                 Action::Deny => &mut claims.denied,
                 Action::Ask => &mut claims.asked,

@@ -1,0 +1,166 @@
+//! The requests of a decision log, one at a time and in bounded memory.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+
+use http::{HeaderMap, Method};
+use serde::Serialize;
+
+use super::explain::Outcome;
+use crate::audit::{Decision, Event, Fault, Protocol, read_records};
+use crate::config::{Config, ConfigError};
+use crate::policy::{Host, Probe, Reason, RequestAttrs, Target};
+
+/// One request, tunnel or refused connection.
+pub(super) struct Logged {
+    pub(super) client: Option<String>,
+    /// For a tunnel or a connection, only its target means anything.
+    pub(super) probe: Probe,
+    pub(super) was: Recorded,
+    /// Its `reason` in the log.
+    pub(super) reason: String,
+    pub(super) protocol: Protocol,
+    credentials: Vec<String>,
+}
+
+/// What became of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Recorded {
+    Allowed,
+    /// It passed with `would_deny`.
+    Observed,
+    Approved,
+    /// It was asked about, and got no yes.
+    Unapproved,
+    /// The allowlist or a rule refused it.
+    Denied,
+    /// Something that a log does not hold refused it: a hook, an address, a body.
+    Blocked,
+}
+
+/// Allowed requests wait this many at most for their `done` record, or for a late refusal.
+const MAX_OPEN: usize = 10_000;
+
+/// Calls `visit` once for each request in the log at `path`, or in standard input for `-`.
+/// Returns how many lines could not be read.
+pub(super) fn read_requests(
+    path: &Path,
+    mut visit: impl FnMut(Logged),
+) -> Result<u64, ConfigError> {
+    let failed = |cause: &dyn std::fmt::Display| ConfigError::new(path.display(), cause);
+    let unreadable = |error: io::Error| failed(&format_args!("cannot be read: {error}"));
+    let log: Box<dyn BufRead> = match path.as_os_str() == "-" {
+        true => Box::new(io::stdin().lock()),
+        false => Box::new(BufReader::new(File::open(path).map_err(unreadable)?)),
+    };
+    let mut open = HashMap::<String, Logged>::new();
+    let (mut has_records, mut is_newer, mut unread) = (false, false, 0);
+    read_records(log, |_, record| {
+        has_records |= record.is_ok();
+        match record.map(|record| record.event) {
+            Ok(Event::Done(done)) => open.remove(done.id).into_iter().for_each(&mut visit),
+            // A malformed request has no destination, and no policy would change its verdict.
+            Ok(Event::Decision(decision)) if decision.host.is_some() => {
+                // Of the decisions with one id, the last counts.
+                open.remove(decision.id);
+                match Logged::from(decision) {
+                    None => unread += u64::from(!decision.is_refusal()),
+                    Some(logged) if decision.is_refusal() => visit(logged),
+                    Some(logged) => drop(open.insert(decision.id.into(), logged)),
+                }
+                if open.len() >= MAX_OPEN {
+                    open.drain().for_each(|(_, logged)| visit(logged));
+                }
+            }
+            Ok(_) => {}
+            Err(Fault::Newer) => is_newer = true,
+            Err(_) => unread += 1,
+        }
+    })
+    .map_err(unreadable)?;
+    open.into_values().for_each(visit);
+    match (is_newer, has_records) {
+        (true, _) => Err(failed(&"was written by a newer version of egressgate")),
+        (_, false) => Err(failed(&"holds no record of egressgate")),
+        _ => Ok(unread),
+    }
+}
+
+impl Logged {
+    /// The verdict that `config` would give it.
+    pub(super) fn outcome(&self, config: &Config) -> Outcome {
+        match self.protocol {
+            Protocol::Tcp => Outcome::of_connection(config, self.target()),
+            // The policy refuses a request before its aliases are looked for.
+            _ => Outcome::of(
+                config,
+                &self.probe,
+                self.was.passed().then_some(&self.credentials),
+            ),
+        }
+    }
+
+    pub(super) fn target(&self) -> &Target {
+        self.probe.request.target()
+    }
+
+    /// Its method and path, unless it is a tunnel or a connection.
+    pub(super) fn request(&self) -> Option<&RequestAttrs> {
+        self.probe.is_http.then_some(&self.probe.request)
+    }
+
+    fn from(decision: &Decision<'_>) -> Option<Self> {
+        let is_http = matches!(decision.protocol, Protocol::Http | Protocol::Https);
+        let (method, path) = match is_http {
+            true => (decision.method?.parse().ok()?, decision.path.unwrap_or("/")),
+            false => (Method::CONNECT, "/"),
+        };
+        // The log does not say that a GET had a body or an upgrade, but limited mode shows it.
+        let refusal = decision.would_deny.unwrap_or(decision.reason);
+        let sends_data = refusal == Reason::MethodNotAllowed.as_str();
+        let (target, path) = (target_of(decision)?, path.try_into().ok()?);
+        Some(Self {
+            client: decision.client_name.map(Into::into),
+            probe: Probe {
+                request: RequestAttrs::new(target, method, path, &HeaderMap::new(), sends_data),
+                is_http,
+                is_secure: decision.protocol == Protocol::Https,
+            },
+            was: Recorded::of(decision),
+            reason: decision.reason.into(),
+            protocol: decision.protocol,
+            credentials: decision.credentials.into(),
+        })
+    }
+}
+
+impl Recorded {
+    pub(super) fn passed(self) -> bool {
+        matches!(self, Self::Allowed | Self::Observed | Self::Approved)
+    }
+
+    fn of(decision: &Decision<'_>) -> Self {
+        use Reason::*;
+        let is = |reasons: [Reason; 3]| reasons.map(Reason::as_str).contains(&decision.reason);
+        match decision.is_refusal() {
+            false if decision.would_deny.is_some() => Self::Observed,
+            false if decision.reason == "approved" => Self::Approved,
+            false => Self::Allowed,
+            true if is([NotAllowed, Denied, MethodNotAllowed]) => Self::Denied,
+            true if is([ApprovalDenied, ApprovalTimeout, CircuitOpen]) => Self::Unapproved,
+            true => Self::Blocked,
+        }
+    }
+}
+
+pub(super) fn target_of(decision: &Decision<'_>) -> Option<Target> {
+    let host = decision.host?;
+    let address = host.parse::<std::net::IpAddr>().map(Host::from);
+    Some(Target {
+        host: address.or_else(|_| Host::parse(host)).ok()?,
+        port: decision.port?,
+    })
+}

@@ -1,0 +1,70 @@
+//! Running a policy's `[[tests]]`.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::explain::{Explanation, explain};
+use crate::config::{Config, ConfigError, PolicyTest};
+use crate::policy::Action;
+
+#[derive(Default, Serialize)]
+pub(crate) struct TestResults {
+    pub(crate) passed: usize,
+    pub(crate) failed: Vec<Failure>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Failure {
+    place: String,
+    client: Option<String>,
+    expect: Action,
+    #[serde(flatten)]
+    found: Explanation,
+}
+
+/// Runs the tests of every layer, the named clients' among them.
+pub(crate) fn run_tests(gate: &Config) -> Result<TestResults, ConfigError> {
+    let mut results = TestResults::default();
+    for test in &gate.tests {
+        match &test.client {
+            None => results.run(test, None, gate),
+            Some(name) => {
+                let config = gate.of_client(name);
+                let config = config.map_err(|error| ConfigError::new(&test.place, error))?;
+                results.run(test, Some(name), config);
+            }
+        }
+    }
+    for (name, config) in gate.client_configs() {
+        for test in &config.tests {
+            results.run(test, Some(name), config);
+        }
+    }
+    Ok(results)
+}
+
+impl TestResults {
+    fn run(&mut self, test: &PolicyTest, client: Option<&str>, config: &Config) {
+        let found = explain(config, &test.probe);
+        if found.outcome.verdict == test.expect {
+            self.passed += 1;
+            return;
+        }
+        self.failed.push(Failure {
+            place: test.place.clone(),
+            client: client.map(Into::into),
+            expect: test.expect,
+            found,
+        });
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.place, self.found.request)?;
+        (self.client.as_ref()).map_or(Ok(()), |client| write!(f, " from {client}"))?;
+        let (expected, found) = (self.expect.as_str(), &self.found.outcome);
+        write!(f, ": expected {expected}, got {found}")
+    }
+}
