@@ -20,6 +20,9 @@ inputs:
   working-directory:
     description: Where the commands run.
     default: .
+  sha256:
+    description: The SHA-256 of the release's archive for this runner. With it, nothing is compiled.
+    default: ""
 
 outputs:
   log:
@@ -29,20 +32,27 @@ outputs:
 runs:
   using: composite
   steps:
-    # The gate is built from this action's own source, so the ref in `uses:` pins its version.
     - id: source
       shell: bash
-      run: bash "$GITHUB_ACTION_PATH/config/ci/action-install.sh" identify
+      env:
+        GATE_REPOSITORY: ${{ github.action_repository }}
+        GATE_REF: ${{ github.action_ref }}
+        GATE_SHA256: ${{ inputs.sha256 }}
+      run: bash "$GITHUB_ACTION_PATH/config/ci/action-install.sh" download
+    # With no binary, the gate is built from this action's own source, which the ref in `uses:` pins.
     - id: cache
-      uses: actions/cache/restore@v4
+      if: steps.source.outputs.key
+      uses: actions/cache/restore@v6
       with:
         key: ${{ steps.source.outputs.key }}
         path: ${{ steps.source.outputs.root }}
     - shell: bash
+      env:
+        GATE_ROOT: ${{ steps.source.outputs.root }}
       run: bash "$GITHUB_ACTION_PATH/config/ci/action-install.sh" install
     # Saved now and not after the job, when the workload has run.
-    - if: steps.cache.outputs.cache-hit != 'true'
-      uses: actions/cache/save@v4
+    - if: steps.source.outputs.key && steps.cache.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v6
       with:
         key: ${{ steps.source.outputs.key }}
         path: ${{ steps.source.outputs.root }}

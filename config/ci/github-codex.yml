@@ -16,7 +16,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false # or the job's token would lie in .git/config for the agent to read
       - run: npm install --global @openai/codex@0.177.4
@@ -31,7 +31,7 @@ jobs:
           fail-on-deny: true
           run: codex exec -s workspace-write -c sandbox_workspace_write.network_access=true -- "$TASK"
       - if: always() && steps.gate.outputs.log
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: egress-log
           path: ${{ steps.gate.outputs.log }}
