@@ -30,7 +30,7 @@ RUN set -eu; \
     ln -s usr/lib usr/lib64 /image; \
     cp --parents --dereference $programs $libraries /etc/ssl/certs/ca-certificates.crt /image; \
     for package in $(dpkg-query -S $(printf '*/%s\n' $(basename -a $libraries)) | cut -d: -f1) nftables; do \
-        cp --parents --dereference "/usr/share/doc/$package/copyright" /image; \
+        install -Dm644 "/usr/share/doc/$package/copyright" "/image/usr/share/doc/egressgate/copyright.$package"; \
     done; \
     echo 'egressgate:x:13128:13128::/var/lib/egressgate:/nonexistent' > /image/etc/passwd
 

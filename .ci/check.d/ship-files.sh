@@ -5,14 +5,13 @@ cd "$(dirname "$0")/../.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-kubernetes-validate --strict --kubernetes-version 1.33 config/kubernetes/*.yaml
-docker-compose -f config/compose/compose.yaml config --quiet
 check-jsonschema --builtin-schema vendor.gitlab-ci config/ci/gitlab-ci.yml
 check-jsonschema --builtin-schema vendor.github-actions action.yml
 
 # actionlint checks an action, and a workflow's use of its inputs and outputs, when the action is local.
 mkdir -p "$work/.github/workflows"
 cp action.yml "$work"
+cp .github/workflows/*.yml "$work/.github/workflows"
 sed 's|OWNER/egressgate@COMMIT|./|' config/ci/github-codex.yml >"$work/.github/workflows/codex.yml"
 (cd "$work" && git init -q && actionlint)
 if grep -E '^\s*run:.*\$\{\{' action.yml; then
@@ -29,6 +28,7 @@ python3 -c 'import plistlib, sys; plistlib.load(sys.stdin.buffer)' <config/servi
 check-jsonschema --check-metaschema "$work/schema.json"
 check-jsonschema --schemafile "$work/schema.json" config/example.toml config/presets/*.toml config/compose/policy.toml
 
-mypy --strict tests/packaging/origin.py tests/packaging/pod.py
+mypy --strict packaging/*.py tests/packaging/*.py
+shellcheck packaging/debian/*
 tsc --allowJs --checkJs --noEmit --strict --target es2022 src/tools/report/page.js
 oxlint --deny-warnings src/tools/report/page.js

@@ -1,2 +1,2 @@
 #!/bin/bash
-exec "$(dirname "$0")/../../tests/packaging/install.sh"
+exec "$(dirname "$0")/../../tests/packaging/source.sh"

@@ -1,4 +1,4 @@
-# A workload for the gate of shared.yaml. Create it after that file's Service.
+# A workload for the gate of shared.yaml. Create it after that file's Service, whose address it is given.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -12,6 +12,18 @@ spec:
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
+      initContainers:
+        # A ready gate is not yet a reachable one: this node must first learn of the Service and of this pod.
+        - name: wait-for-gate
+          image: docker.io/curlimages/curl:8.11.1
+          command: [curl, -sS, --retry, "60", --retry-delay, "1", --retry-all-errors, --connect-timeout, "2", -o, /dev/null]
+          args: ["http://$(EGRESSGATE_SERVICE_HOST):3128/"]
+          securityContext: &restricted
+            runAsUser: 1000
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+            seccompProfile: { type: RuntimeDefault }
       containers:
         - name: workload
           image: docker.io/curlimages/curl:8.11.1
@@ -30,12 +42,7 @@ spec:
             - { name: REQUESTS_CA_BUNDLE, value: $(SSL_CERT_FILE) }
             - { name: NODE_EXTRA_CA_CERTS, value: $(SSL_CERT_FILE) }
             - { name: API_TOKEN, value: alias-of-the-api-token }
-          securityContext:
-            runAsUser: 1000
-            runAsNonRoot: true
-            allowPrivilegeEscalation: false
-            capabilities: { drop: [ALL] }
-            seccompProfile: { type: RuntimeDefault }
+          securityContext: *restricted
           volumeMounts:
             - { name: ca, mountPath: /run/egressgate, readOnly: true }
       volumes:

@@ -1,0 +1,20 @@
+#!/bin/bash
+# Type-checks the other platforms, builds the release files once, and runs every shipped file with that binary.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+tools=${EGRESSGATE_TOOLS:-$HOME/.cache/egressgate-tools}
+folder=${CARGO_TARGET_DIR:-$PWD/target}/cross
+rm -rf "$folder/dist"
+
+(
+    # The registries have no standard library for these targets, so it is built from its source.
+    export PATH=$tools/cross-rust/bin:$tools/zig/bin:$PATH RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=std CARGO_TARGET_DIR=$folder
+    cargo-zigbuild check --locked --target aarch64-unknown-linux-musl --target aarch64-apple-darwin
+    packaging/build.sh "$folder/dist"
+)
+
+tests/packaging/packages.sh "$folder/dist"
+for test in systemd docker kubernetes; do
+    echo "[${SECONDS}s] $test"
+    "tests/packaging/$test.sh" "$folder/x86_64-unknown-linux-musl/release/egressgate"
+done
