@@ -4,9 +4,9 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::ConfigError;
 use super::layer::{Layer, LayerKind, Result};
 use super::sources::read_if_present;
+use super::{Config, ConfigError};
 
 /// `requirements.toml`, then each `requirements.d/*.toml` in the order of their names.
 pub(super) fn layers(file: &Path) -> Result<Vec<Layer>> {
@@ -36,4 +36,11 @@ fn drop_ins(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     paths.sort();
     Ok(paths)
+}
+
+impl Config {
+    /// This machine's managed policy alone.
+    pub(crate) fn managed() -> Result<Self> {
+        Self::from_layers(layers(crate::util::paths::MANAGED_POLICY.as_ref())?)
+    }
 }

@@ -177,9 +177,9 @@ impl Policy {
                 Verdict::Deny(Refusal::new(Reason::MethodNotAllowed, detail))
             }
             (None, None) if acting(Action::Allow).next().is_some() => {
-                self.ask_or_refuse(target, AskReason::UnlistedRequest)
+                self.ask_or_refuse(target, Some(request), AskReason::UnlistedRequest)
             }
-            (None, None) => self.ask_or_refuse(target, AskReason::UnlistedHost),
+            (None, None) => self.ask_or_refuse(target, Some(request), AskReason::UnlistedHost),
         }
     }
 
@@ -187,7 +187,7 @@ impl Policy {
         match (self.denial(target, None), self.listed(target)) {
             (Some(refusal), _) => Verdict::Deny(refusal),
             (None, Some(permit)) => Verdict::Allow(permit),
-            (None, None) => self.ask_or_refuse(target, AskReason::UnlistedHost),
+            (None, None) => self.ask_or_refuse(target, None, AskReason::UnlistedHost),
         }
     }
 
@@ -249,8 +249,14 @@ impl Policy {
         self.asks && !self.managed_only
     }
 
-    fn ask_or_refuse(&self, target: &Target, ask_reason: AskReason) -> Verdict {
-        if self.asks_about_unlisted() {
+    /// Nobody is asked about an expected refusal, such as an agent's telemetry.
+    fn ask_or_refuse(
+        &self,
+        target: &Target,
+        request: Option<&RequestAttrs>,
+        ask_reason: AskReason,
+    ) -> Verdict {
+        if self.asks_about_unlisted() && !self.expects_refusal(target, request) {
             ask(target, ask_reason, false)
         } else {
             Verdict::Deny(self.unlisted(&ask_reason))

@@ -76,6 +76,21 @@ fn a_test_that_cannot_run_is_an_error() {
 }
 
 #[test]
+fn nobody_is_asked_about_an_expected_refusal_unless_a_rule_asks() {
+    let home = with_policy(
+        "approval_policy = 'on-request'
+         expected_refusals = [{ hosts = ['stats.test'], methods = ['POST'] }]
+         rules = [{ hosts = ['stats.test'], paths = ['/asked'], action = 'ask' }]",
+    );
+    let cases = [
+        "deny POST stats.test/",
+        "ask GET stats.test/",
+        "ask POST stats.test/asked",
+    ];
+    assert_verdicts(&home, "policy.toml", &cases);
+}
+
+#[test]
 fn under_observe_check_gives_the_enforced_verdict() {
     let home =
         with_policy("enforcement = 'observe'\ntests = [{ request = 'a.test', expect = 'deny' }]");

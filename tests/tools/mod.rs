@@ -3,6 +3,7 @@
 
 mod terminal;
 
+mod advice;
 mod codex;
 mod codex_hook;
 mod codex_settings;

@@ -1,5 +1,7 @@
 //! What is said at the end of a run: on standard error, and in a GitHub job's summary.
 
+mod managed;
+mod observed;
 mod remedy;
 
 use std::fmt::Write;
@@ -108,9 +110,14 @@ impl Closing<'_> {
             failed,
             ..
         } = self.summary;
-        let mut totals = format!("{allowed} allowed, {} refused", refused - expected_refusals);
+        let mut totals = format!(
+            "{}{allowed} allowed, {} refused",
+            self.observing(),
+            refused - expected_refusals
+        );
         for (count, label) in [
             (expected_refusals, "refused as expected"),
+            (self.summary.would_deny, "would have been refused"),
             (failed, "failed or cut short"),
             (self.summary.input_tokens, "input tokens"),
             (self.summary.output_tokens, "output tokens"),
@@ -157,7 +164,7 @@ impl Closing<'_> {
             };
             (
                 format!("{} ({}{more})", quote(place), row.reason),
-                remedy(row, self.policy),
+                managed::obstacle(row, self.policy).unwrap_or_else(|| remedy(row, self.policy)),
             )
         })
     }
@@ -166,7 +173,16 @@ impl Closing<'_> {
         let unlisted = self.unexpected().skip(MAX_REFUSALS).count();
         let more = (unlisted > 0)
             .then(|| format!("And {unlisted} more refusals: egressgate report lists them."));
-        more.into_iter().chain(self.notices.iter().cloned())
+        let is_unlisted = self.unexpected().any(|row| row.reason == "not_allowed");
+        let message = self
+            .policy
+            .unlisted_message
+            .iter()
+            .filter(move |_| is_unlisted);
+        more.into_iter()
+            .chain(message.map(|message| format!("The policy says: {message}")))
+            .chain(self.would_be_refusals())
+            .chain(self.notices.iter().cloned())
     }
 
     fn unexpected(&self) -> impl Iterator<Item = &Refusal> {

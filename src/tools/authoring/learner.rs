@@ -69,17 +69,6 @@ impl Learner {
             let detail = "this request needs an approval, which `learn` does not give";
             return Err(Refusal::new(Reason::NotAllowed, detail).by(rule));
         }
-        // Telemetry and the like, which the policy says that the command does not need.
-        if question
-            .config
-            .policy
-            .expects_refusal(question.target, request)
-        {
-            return Err(Refusal::new(
-                Reason::NotAllowed,
-                "this request is not on the allowlist",
-            ));
-        }
         let need = Need::new(question.target, request);
         self.0.lock().open.insert(question.id.into(), need);
         Ok(Approval {

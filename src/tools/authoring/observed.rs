@@ -160,7 +160,9 @@ fn advice(reason: &str) -> &'static str {
         "private_address" => {
             " If it is needed, add its address to allowed_networks, and learn again."
         }
-        "method_not_allowed" => " In limited mode, only a rule of your own allows a write.",
+        "method_not_allowed" => {
+            " In limited mode, a write needs a rule from whoever set that mode."
+        }
         _ => "",
     }
 }

@@ -1,0 +1,71 @@
+//! The summary and `init` suggest nothing that the managed policy would ignore.
+
+use std::fs;
+
+use crate::support::{Gate, Home, Origin, Speaks, has_program};
+use crate::tools::expect;
+use crate::tools::managed::manage;
+
+/// What `run` says of one request by curl.
+fn summary(home: &Home, flags: &[&str], curl: &str, words: &[&str]) -> String {
+    let command = format!("curl -so /dev/null {curl}");
+    let args = [
+        &["run", "--no-isolation"],
+        flags,
+        &["--", "sh", "-c", &command],
+    ]
+    .concat();
+    expect(home.run(&args), 0, words)
+}
+
+#[test]
+fn the_summary_points_to_the_administrator() {
+    if !has_program("curl") || !manage("network.unlisted_message = 'Ask in #net'") {
+        return;
+    }
+    fs::create_dir("/etc/egressgate/requirements.d").unwrap();
+    let home = Home::new();
+    summary(&home, &[], "http://a.test/", &["To allow", "Ask in #net"]);
+    for (drop_in, curl, advice) in [
+        (
+            "managed_allowed_domains_only = true",
+            "",
+            "Only the managed policy",
+        ),
+        (
+            "network.denied_domains = ['a.test']",
+            "",
+            "The managed policy denies",
+        ),
+        ("network.mode = 'limited'", "-d x", "allows only reading"),
+        (
+            "rules = [{ hosts = ['a.test'], action = 'ask' }]",
+            "",
+            "wants an approval",
+        ),
+    ] {
+        fs::write("/etc/egressgate/requirements.d/10.toml", drop_in).unwrap();
+        let text = summary(&home, &[], &format!("{curl} http://a.test/"), &[advice]);
+        assert!(!text.contains("To allow"), "{text}");
+    }
+}
+
+#[test]
+fn an_observing_run_says_so_and_lists_what_it_would_refuse() {
+    if !has_program("curl") {
+        return;
+    }
+    let (setup, origin) = (
+        Gate::with("enforcement = 'observe'"),
+        Origin::start(Speaks::Plain),
+    );
+    let place = format!("a.test:{}/x", origin.port);
+    let words = [
+        "egressgate: NOT ENFORCING",
+        "1 allowed, 0 refused, 1 would have been refused",
+        &format!("would refuse GET {place} (not_allowed"),
+    ];
+    let flags = ["--config", "policy.toml", "--fail-on-deny"];
+    summary(&setup.home, &flags, &format!("http://{place}"), &words);
+    assert_eq!(origin.requests().len(), 1);
+}
