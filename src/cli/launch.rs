@@ -52,7 +52,10 @@ pub(crate) enum Mode {
         ca: PathBuf,
     },
     /// One workload. `approver` takes the place of the configured reviewer.
-    Run { approver: Option<Arc<dyn Approver>> },
+    Run {
+        approver: Option<Arc<dyn Approver>>,
+        is_isolated: bool,
+    },
 }
 
 /// A gate that has written its `start` record.
@@ -93,6 +96,13 @@ pub(crate) async fn start(
 
     let layers = Vec::from_iter(config.layers.iter().map(|layer| layer.name.clone()));
     let mut start = Start::default();
+    let is_sandboxed = matches!(
+        mode,
+        Mode::Run {
+            is_isolated: true,
+            ..
+        }
+    );
     let (name, role, approver) = match mode {
         Mode::Serve {
             listen,
@@ -103,7 +113,7 @@ pub(crate) async fn start(
             let publisher = Some(publisher).into();
             ("serve", Role::Serve { listen, publisher }, None)
         }
-        Mode::Run { approver } => {
+        Mode::Run { approver, .. } => {
             let name = if approver.is_some() { "learn" } else { "run" };
             let role = Role::Run(Reach::at_start(&config));
             (options.command_name.unwrap_or(name), role, approver)
@@ -111,7 +121,10 @@ pub(crate) async fn start(
     };
     let mut builder = Gate::builder(config, audit).authority(authority);
     if matches!(role, Role::Run(_)) {
-        builder = builder.for_one_workload();
+        builder = match is_sandboxed {
+            true => builder.for_sandbox(),
+            false => builder.for_one_workload(),
+        };
     }
     let approver = approver.unwrap_or_else(|| Arc::new(broker.clone()));
     let gate = builder.approver(approver).start().await?;

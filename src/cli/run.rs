@@ -17,7 +17,7 @@ use crate::proxy::tls::Authority;
 use crate::sandbox::{Ending, Outcome, signal};
 use crate::tools::codex_hooks::SOCKET_VARIABLE;
 use crate::util::text::printable;
-use crate::workload::run::{Job, Runner};
+use crate::workload::run::{GeneratedFile, Job, Runner};
 
 const REFUSED: u8 = 3;
 pub(super) const GATE_FAILED: u8 = 125;
@@ -110,7 +110,10 @@ impl Workload {
             let launched = launch::start(
                 options,
                 config,
-                Mode::Run { approver },
+                Mode::Run {
+                    approver,
+                    is_isolated: !self.no_isolation,
+                },
                 Authority::generate()?,
             )
             .await?;
@@ -124,6 +127,12 @@ impl Workload {
                 command: self.command.clone(),
                 ..Job::default()
             };
+            job.files
+                .extend(gate.alias_files().into_iter().map(|file| GeneratedFile {
+                    path: file.path,
+                    contents: file.text.into(),
+                    keep_existing: file.keeps_existing,
+                }));
             if let Some(broker) = &launched.hook_server {
                 job.sockets.push(broker.path().into());
                 job.variables

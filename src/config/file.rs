@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::credentials::Credential;
 use super::layer::At;
 use super::{ApprovalPolicy, Reviewer};
 use crate::policy::{Action, Enforcement};
@@ -123,36 +124,6 @@ pub(super) struct Expected {
     pub(super) methods: Option<At<Vec<Text>>>,
     /// Their paths. Default: all.
     pub(super) paths: Option<At<Vec<Text>>>,
-}
-
-/// A secret, and where it may go.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Credential {
-    /// The variable in which the workload finds the alias. By default the gate finds the secret there.
-    pub(super) env: Text,
-    /// The hosts that may receive the secret. This grants no access by itself.
-    pub(super) hosts: At<Vec<Text>>,
-    /// The hooks that a request must pass to get the secret. At least one.
-    #[serde(default)]
-    pub(super) hooks: Vec<Text>,
-    pub(super) secret: Option<At<Secret>>,
-    /// A fixed alias. Default: random, shaped like the secret.
-    pub(super) alias: Option<Text>,
-    /// The headers in which the alias is swapped. Default: `authorization`.
-    pub(super) headers: Option<Vec<Text>>,
-    /// The query parameters in which the alias is swapped.
-    #[serde(default)]
-    pub(super) query: Vec<String>,
-    /// Refuse requests to these hosts that do not carry the alias.
-    #[serde(default)]
-    pub(super) required: bool,
-    /// Let other values through in these headers, for hosts that issue their own tokens.
-    #[serde(default)]
-    pub(super) allow_foreign: bool,
-    /// Apply the credential only when `env` is set.
-    #[serde(default)]
-    pub(super) optional: bool,
 }
 
 /// Where the gate finds a secret: exactly one of `env`, `file` and `command`.

@@ -4,6 +4,7 @@
 
 mod budgets;
 mod clients;
+mod credentials;
 mod enforcement;
 mod error;
 mod file;
@@ -32,9 +33,13 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use budgets::BudgetSpec;
 pub(crate) use clients::ClientSpec;
+pub(crate) use credentials::{
+    AWS_VARIABLES, AliasFile, AwsSpec, CredentialFile, CredentialKind, GithubAppSpec,
+    MIN_SECRET_LEN, Role, TokenUrl,
+};
+pub use credentials::{CredentialSpec, SecretSource};
 pub use error::ConfigError;
-pub(crate) use inspection::MIN_SECRET_LEN;
-pub use inspection::{CredentialSpec, HookSpec, SecretSource};
+pub use inspection::HookSpec;
 pub use layer::{Layer, LayerKind};
 pub(crate) use mcp::McpServerSpec;
 pub(crate) use models::{Labelled, ModelApi, ModelSettings};
@@ -120,6 +125,10 @@ pub enum Reviewer {
 impl Config {
     /// The URLs that the gate itself may call.
     pub(crate) fn own_endpoints(&self) -> impl Iterator<Item = &url::Url> {
+        let apps = self.credentials.iter().filter_map(|c| match &c.kind {
+            CredentialKind::GithubApp(app) => Some(&app.api_url),
+            _ => None,
+        });
         self.auto_review
             .iter()
             .filter_map(|review| match &review.backend {
@@ -127,6 +136,7 @@ impl Config {
                 ReviewBackend::Command(_) => None,
             })
             .chain(&self.log.otlp)
+            .chain(apps)
     }
 
     /// Validates these layers alone, over the defaults. [`Sources::load`] finds a machine's layers.
@@ -145,7 +155,11 @@ impl Config {
         // The gate's hooks keep their positions, by which its credentials name them.
         let mut hooks = gate.map_or(Vec::new(), |gate| gate.hooks.clone());
         hooks.extend(stack.hooks()?);
-        let credentials = stack.credentials(&hooks)?;
+        let mut credentials = stack.credentials(&hooks)?;
+        let registries = stack.registries()?;
+        if gate.is_none() {
+            credentials::registries::add(&registries, &mut credentials, &mut hooks);
+        }
         stack.check_managed_hooks(&hooks, &credentials);
         let models = stack.models()?;
         Ok(Self {
@@ -153,7 +167,7 @@ impl Config {
             credentials,
             hooks,
             repositories: stack.repositories()?,
-            registries: stack.registries()?,
+            registries,
             approval_policy,
             reviewer,
             auto_review: gate.map_or_else(

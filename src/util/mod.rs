@@ -1,5 +1,6 @@
 //! Child programs, files and text.
 
+pub(crate) mod document;
 pub mod json;
 pub mod paths;
 pub mod program;

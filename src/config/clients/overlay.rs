@@ -70,7 +70,7 @@ fn check_keys(gate: &Config, layer: &Layer, file: &File) -> Result<()> {
             return Err(layer.error(table, taken(name)));
         }
         // Two clients with the same `env` would otherwise get the same secret.
-        if table.secret.is_none() {
+        if !table.names_source() {
             let cause = format!("credential `{name}` is a client's, so it must name its `secret`");
             return Err(layer.error(table, cause));
         }
@@ -95,5 +95,6 @@ fn check_credentials(gate: &Config, client: &Config) -> Result<()> {
 
 fn clash(a: &CredentialSpec, b: &CredentialSpec) -> bool {
     let mut aliases = a.alias.iter().zip(&b.alias);
-    a.env == b.env || aliases.any(|(a, b)| a.contains(b) || b.contains(a))
+    a.env.iter().any(|name| b.env.contains(name))
+        || aliases.any(|(a, b)| a.contains(b) || b.contains(a))
 }

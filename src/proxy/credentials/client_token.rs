@@ -12,7 +12,7 @@ use crate::config::SecretSource;
 pub(crate) struct TokenDigest([u8; 32]);
 
 /// A named client's token.
-pub(crate) struct ClientToken(LiveSecret);
+pub(crate) struct ClientToken(LiveSecret<secrecy::SecretString>);
 
 impl TokenDigest {
     pub(crate) fn of(token: &[u8]) -> Self {
@@ -30,7 +30,7 @@ impl TokenDigest {
 impl ClientToken {
     /// The token, and the digest of its present value.
     pub(crate) async fn open(source: &SecretSource) -> anyhow::Result<(Self, TokenDigest)> {
-        let secret = LiveSecret::open(source).await?;
+        let secret = LiveSecret::password(source).await?;
         let digest = TokenDigest::of(secret.current().await?.expose_secret().as_bytes());
         Ok((Self(secret), digest))
     }

@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 
-use super::{Claims, SecretMatcher, Vault, leak};
+use super::substitutions::Substitutions;
+use super::{Caller, Claims, ClientCertificate, SecretMatcher, Vault, leak};
 use crate::audit::Receipt;
-use crate::http::{Head, RequestBody, RequestHead};
+use crate::http::{Head, ReadLimits, RequestBody, RequestHead, ResponseFilter};
 use crate::policy::{Reason, Refusal, RequestAttrs, Target};
 use crate::proxy::hooks::{HookSet, RequestView};
 
@@ -34,13 +35,6 @@ pub(crate) struct Outbound {
     matcher: Arc<SecretMatcher>,
 }
 
-/// The parts of a head that secrets replace.
-#[derive(Default)]
-pub(super) struct Substitutions {
-    pub(super) headers: Vec<(http::HeaderName, http::HeaderValue)>,
-    pub(super) path: Option<http::uri::PathAndQuery>,
-}
-
 impl Vault {
     /// Screens `head`, once it asks only for answers that the gate can search for secrets.
     pub(crate) fn prepare(&self, mut head: Head) -> Result<Screened<'_, Head>, Refusal> {
@@ -56,15 +50,36 @@ impl Vault {
     /// Refuses a request with a real secret, a misplaced alias or a stranger's key in its head.
     pub(crate) fn screen<H: Borrow<Head>>(&self, head: H) -> Result<Screened<'_, H>, Refusal> {
         let claims = self.claims(head.borrow())?;
+        Ok(self.select_hooks(head, claims))
+    }
+
+    /// Reads the body for the credentials that need it, to verify a signature or to find an alias.
+    pub(crate) async fn screen_claims_in_body<'a>(
+        &'a self,
+        screened: Screened<'a, Head>,
+        body: &mut RequestBody,
+        limits: ReadLimits<'_>,
+    ) -> Result<Screened<'a, Head>, Refusal> {
+        let Screened {
+            head, mut claims, ..
+        } = screened;
+        let decoded = body.read_whole(head.headers(), limits).await;
+        let decoded = decoded.map_err(|e| e.refusal(Reason::CredentialMisuse, "a credential"))?;
+        self.screen_body(body)?;
+        claims.check_body(&head, body.in_memory().next().unwrap_or_default(), &decoded)?;
+        Ok(self.select_hooks(head, claims))
+    }
+
+    fn select_hooks<H: Borrow<Head>>(&self, head: H, claims: Claims) -> Screened<'_, H> {
         let of_credentials = claims
             .credentials()
             .flat_map(|spec| spec.hooks.iter().copied());
         let hooks = (self.hooks).select(head.borrow().intent().target(), of_credentials);
-        Ok(Screened {
+        Screened {
             head,
             claims,
             hooks,
-        })
+        }
     }
 
     /// Refuses a real secret in what has been read of `body`, before anyone is shown it.
@@ -80,16 +95,18 @@ impl Vault {
         &self,
         inspected: InspectedHead,
         receipt: &Receipt,
+        caller: &dyn Caller,
     ) -> anyhow::Result<Outbound> {
         let InspectedHead { head, claims } = inspected;
         ensure!(
             receipt.permit().target() == head.intent().target(),
             "the record is of another destination"
         );
-        let (secrets, matcher) = match claims.0.is_empty() {
+        let (secrets, matcher) = match claims.is_empty() {
             true => (None, self.matcher()),
             false => {
-                let (secrets, matcher) = self.substitutions(&head, claims).await?;
+                let secrets = claims.apply(&head, caller).await?;
+                let matcher = self.known.reversing(&secrets.swaps)?;
                 (Some(Box::new(secrets)), matcher)
             }
         };
@@ -111,7 +128,8 @@ impl Vault {
         let mut of_credentials = Vec::<usize>::new();
         for name in credentials {
             let mut all = self.credentials.iter();
-            let Some(credential) = all.find(|c| c.spec.name == *name && c.serves(attrs.target()))
+            let Some(credential) =
+                all.find(|c| c.spec.name == *name && c.spec.serves(attrs.target()))
             else {
                 let detail = format!("the credential `{name}` is no longer for this host");
                 return Err(Refusal::new(Reason::CredentialMisuse, detail));
@@ -131,6 +149,11 @@ impl<'a, H: Borrow<Head>> Screened<'a, H> {
     /// The names of the credentials whose aliases it carries.
     pub(crate) fn credentials(&self) -> Vec<&str> {
         self.claims.names()
+    }
+
+    /// The most that [`Vault::screen_claims_in_body`] may read, if it must be called.
+    pub(crate) fn body_limit(&self) -> Option<usize> {
+        self.claims.body_limit()
     }
 
     pub(crate) fn hooks(&self) -> &HookSet<'a> {
@@ -167,6 +190,16 @@ impl Screened<'_, Head> {
 }
 
 impl InspectedHead {
+    /// Whether the answer holds new tokens, which must be taken in even if the client leaves.
+    pub(crate) fn is_token_exchange(&self) -> bool {
+        self.claims.has_token_exchange()
+    }
+
+    /// The certificate that this request's connection must present, if any.
+    pub(crate) async fn client_certificate(&self) -> anyhow::Result<Option<ClientCertificate>> {
+        self.claims.client_certificate().await
+    }
+
     pub(crate) fn head(&self) -> &Head {
         &self.head
     }
@@ -182,6 +215,16 @@ impl Outbound {
         &self.matcher
     }
 
+    /// The body to send in place of the workload's, if a secret goes there.
+    pub(crate) fn take_body(&mut self) -> Option<bytes::Bytes> {
+        self.secrets.as_mut()?.body.take()
+    }
+
+    /// What turns the tokens in the response into aliases. It must see the response first.
+    pub(crate) fn take_response_filter(&mut self) -> Option<ResponseFilter> {
+        self.secrets.as_mut()?.response.take()
+    }
+
     /// The head as the workload wrote it, with aliases.
     pub(crate) fn into_head(self) -> Head {
         self.head
@@ -194,10 +237,7 @@ impl Outbound {
         }
         let mut head = self.head.into_request_head();
         if let Some(secrets) = self.secrets {
-            head.path = secrets.path.unwrap_or(head.path);
-            for (name, value) in secrets.headers {
-                head.headers.insert(name, value);
-            }
+            secrets.write_to(&mut head);
         }
         Some(head)
     }

@@ -38,7 +38,7 @@ pub(super) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
-/// A DFA is faster, but takes about half a KiB for each byte of its needles.
+/// A DFA is faster, but takes about half a KiB for each byte of its patterns.
 const MAX_DFA_BYTES: usize = 512;
 
 impl SecretMatcher {
@@ -46,16 +46,17 @@ impl SecretMatcher {
     pub fn new<'a>(
         pairs: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<Self, aho_corasick::BuildError> {
-        let (mut matcher, mut replacements) = (Vec::new(), Vec::new());
+        let (mut patterns, mut replacements) = (Vec::new(), Vec::new());
+        let mut seen = foldhash::HashSet::default();
         for (secret, alias) in pairs {
-            for (needle, replacement) in forms(secret).into_iter().zip(forms(alias)) {
-                if !needle.is_empty() && !matcher.contains(&needle) {
-                    matcher.push(needle);
+            for (pattern, replacement) in forms(secret).into_iter().zip(forms(alias)) {
+                if !pattern.is_empty() && seen.insert(pattern.clone()) {
+                    patterns.push(pattern);
                     replacements.push(replacement);
                 }
             }
         }
-        let kind = match matcher.iter().map(Vec::len).sum() {
+        let kind = match patterns.iter().map(Vec::len).sum() {
             ..=MAX_DFA_BYTES => AhoCorasickKind::DFA,
             _ => AhoCorasickKind::ContiguousNFA,
         };
@@ -64,15 +65,15 @@ impl SecretMatcher {
             .match_kind(MatchKind::LeftmostLongest)
             .kind(Some(kind));
         Ok(Self {
-            exact: builder.build(&matcher)?,
-            folded: builder.ascii_case_insensitive(true).build(&matcher)?,
-            shortest: matcher.iter().map(Vec::len).min().unwrap_or(usize::MAX),
-            longest: matcher.iter().map(Vec::len).max().unwrap_or(0),
-            keeps_length: matcher
+            exact: builder.build(&patterns)?,
+            folded: builder.ascii_case_insensitive(true).build(&patterns)?,
+            shortest: patterns.iter().map(Vec::len).min().unwrap_or(usize::MAX),
+            longest: patterns.iter().map(Vec::len).max().unwrap_or(0),
+            keeps_length: patterns
                 .iter()
                 .zip(&replacements)
                 .all(|(a, b)| a.len() == b.len()),
-            only_token_characters: matcher.iter().flatten().copied().all(is_token_character),
+            only_token_characters: patterns.iter().flatten().copied().all(is_token_character),
             replacements,
         })
     }
@@ -178,7 +179,7 @@ impl Scrubber {
 }
 
 impl LeakDetector {
-    /// A tripwire at the start of a stream.
+    /// A detector at the start of a stream.
     pub fn new(matcher: Arc<SecretMatcher>) -> Self {
         Self {
             matcher,

@@ -3,30 +3,38 @@
 mod alias;
 mod claims;
 mod client_token;
+mod credential;
+mod files;
 mod inspection;
+mod keys;
+mod kinds;
 mod known;
 mod matcher;
+mod renewable;
 mod secret;
+mod store;
+mod substitutions;
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use anyhow::ensure;
-use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::future::join_all;
 use http::HeaderValue;
-use percent_encoding::utf8_percent_encode;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 
+use alias::{Aliased, Aliases};
 use claims::Claims;
-use claims::Slot;
-pub(crate) use claims::basic_login;
 pub(crate) use client_token::{ClientToken, TokenDigest};
-use inspection::Substitutions;
+use credential::{Credential, login_advice};
 pub(crate) use inspection::{InspectedHead, Outbound};
+use keys::KeyPlaces;
+pub(crate) use keys::basic_login;
+pub(crate) use kinds::{Caller, ClientCertificate};
 use known::KnownSecrets;
 pub use matcher::{LeakDetector, Scrubber, SecretMatcher};
-use secret::LiveSecret;
+use secret::{Absent, LiveSecret, Options, validated};
 
-use crate::config::{Config, ConfigError, CredentialSpec, ReviewBackend};
+use crate::config::{Config, ConfigError, CredentialSpec, ReviewBackend, SecretSource};
 use crate::http::Head;
 use crate::policy::{HostIndex, HostPattern, Ports, Reason, Refusal, Target};
 use crate::proxy::hooks::Hooks;
@@ -34,60 +42,54 @@ use crate::proxy::hooks::Hooks;
 /// The credentials of one policy, and the hooks that guard them. No secret is read anywhere else.
 pub(crate) struct Vault {
     credentials: Vec<Arc<Credential>>,
-    /// The automatic reviewer's key, and the alias that hides it.
-    reviewer_key: Option<(LiveSecret, Arc<str>)>,
-    proxy_token: Option<LiveSecret>,
+    /// How many the config has, with those that do not apply.
+    specs: usize,
+    places: KeyPlaces,
+    reviewer_key: Option<LiveSecret<Aliased>>,
+    proxy_token: Option<LiveSecret<SecretString>>,
     hooks: Hooks,
     known: Arc<KnownSecrets>,
     /// The hosts of every credential on the gate: one client may be shown what another sent there.
     guarded: Arc<HostIndex<()>>,
 }
 
-struct Credential {
-    spec: CredentialSpec,
-    alias: Arc<str>,
-    secret: LiveSecret,
+/// Who uses a gate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    /// Whoever connects. A secret that is missing stops the start.
+    Clients,
+    /// One command. A secret that is missing fails only the requests that need it.
+    Workload,
+    /// The same, in a sandbox that puts aliases in place of the user's logins.
+    Sandbox,
 }
 
-/// `Basic` logins are short. The bound keeps the scrubber's tables small.
-const MAX_LOGIN_LEN: usize = 1024;
+/// Secret commands that run at once.
+const BATCH: usize = 16;
 
 impl Vault {
-    /// Fetches every secret. Aliases carry over from `previous`, since workloads hold them.
+    /// Fetches every secret.
     pub(crate) async fn open(
         config: &Config,
         hooks: Hooks,
-        checks_clients: bool,
+        audience: Audience,
         previous: Option<&Self>,
     ) -> Result<Self, ConfigError> {
-        let failed = |location: &str| {
-            let location = location.to_owned();
-            move |error: anyhow::Error| ConfigError::new(location, format!("{error:#}"))
-        };
-        let known = match previous {
-            Some(previous) => previous.known.clone(),
-            None => Arc::new(KnownSecrets::new().map_err(failed("credentials"))?),
-        };
-        let mut vault = Self {
-            credentials: Vec::new(),
-            reviewer_key: None,
-            proxy_token: None,
-            hooks,
-            known,
-            guarded: Arc::new(guarded_hosts(config)),
-        };
-        if let Some(source) = config.serve.proxy_token.as_ref().filter(|_| checks_clients) {
-            let token = LiveSecret::open(source).await;
+        let known = previous.map_or_else(Arc::default, |previous| previous.known.clone());
+        let mut vault = Self::empty(config, hooks, known, Arc::new(guarded_hosts(config)));
+        if let (Some(source), Audience::Clients) = (&config.serve.proxy_token, audience) {
+            let token = LiveSecret::password(source).await;
             vault.proxy_token = Some(token.map_err(failed("[serve] proxy_token"))?);
         }
-        vault.add(&config.credentials, previous).await?;
+        vault
+            .add(&config.credentials, config, audience, previous)
+            .await?;
         if let Some(ReviewBackend::Model {
             api_key: Some(source),
             ..
         }) = config.auto_review.as_ref().map(|review| &review.backend)
         {
-            let alias = previous.and_then(|p| Some(p.reviewer_key.as_ref()?.1.clone()));
-            let key = vault.take_in(source, alias).await;
+            let key = vault.open_reviewer_key(source).await;
             vault.reviewer_key = Some(key.map_err(failed("[auto_review] api_key"))?);
         }
         Ok(vault)
@@ -100,51 +102,102 @@ impl Vault {
         hooks: Hooks,
         previous: Option<&Self>,
     ) -> Result<Self, ConfigError> {
-        let shared = self.credentials.len().min(config.credentials.len());
-        let mut vault = Self {
-            credentials: self.credentials[..shared].to_vec(),
+        let mut vault = Self::empty(config, hooks, self.known.clone(), self.guarded.clone());
+        vault.credentials = self.credentials.clone();
+        let own = config.credentials.get(self.specs..).unwrap_or_default();
+        vault.add(own, config, Audience::Clients, previous).await?;
+        Ok(vault)
+    }
+
+    fn empty(
+        config: &Config,
+        hooks: Hooks,
+        known: Arc<KnownSecrets>,
+        guarded: Arc<HostIndex<()>>,
+    ) -> Self {
+        Self {
+            credentials: Vec::new(),
+            specs: config.credentials.len(),
+            places: KeyPlaces::default(),
             reviewer_key: None,
             proxy_token: None,
             hooks,
-            known: self.known.clone(),
-            guarded: self.guarded.clone(),
-        };
-        vault.add(&config.credentials[shared..], previous).await?;
-        Ok(vault)
+            known,
+            guarded,
+        }
     }
 
     async fn add(
         &mut self,
         specs: &[CredentialSpec],
+        config: &Config,
+        audience: Audience,
         previous: Option<&Self>,
     ) -> Result<(), ConfigError> {
-        for spec in specs {
-            let held =
-                previous.and_then(|p| p.credentials.iter().find(|c| c.spec.name == spec.name));
-            let alias = spec.alias.as_deref().map(Arc::from);
-            let alias = alias.or(held.map(|c| c.alias.clone()));
-            let (secret, alias) = self.take_in(&spec.source, alias).await.map_err(|error| {
-                ConfigError::new(format!("credential `{}`", spec.name), format!("{error:#}"))
-            })?;
-            self.credentials.push(Arc::new(Credential {
-                spec: spec.clone(),
-                alias,
-                secret,
-            }));
+        let held = previous.iter().flat_map(|vault| &vault.credentials);
+        let held: HashMap<_, _> = held.map(|c| (&c.spec.name, &**c)).collect();
+        let error_of = |spec: &CredentialSpec, error: anyhow::Error| {
+            let cause = format!("{error:#}{}", login_advice(spec));
+            ConfigError::new(format!("credential `{}`", spec.name), cause)
+        };
+        let applies = |spec: &&CredentialSpec| !spec.is_discovered || audience == Audience::Sandbox;
+        let (mut missing, mut unloaded) = (Vec::new(), Vec::new());
+        for spec in specs.iter().filter(applies) {
+            let credential =
+                Credential::new(spec, config, &self.known, held.get(&spec.name).copied());
+            unloaded.push(credential.map_err(|error| error_of(spec, error))?);
         }
+        let mut outcomes = Vec::new();
+        for batch in unloaded.chunks(BATCH) {
+            outcomes.extend(join_all(batch.iter().map(|c| c.kind.load())).await);
+        }
+        for (mut credential, outcome) in unloaded.into_iter().zip(outcomes) {
+            let spec = credential.spec.clone();
+            if let Err(error) = outcome {
+                credential.is_offered = !spec.is_discovered;
+                match (
+                    spec.is_discovered && error.is::<Absent>(),
+                    error_of(&spec, error),
+                ) {
+                    (_, error) if audience == Audience::Clients => return Err(error),
+                    (true, _) if !spec.required => continue,
+                    (true, error) => missing.push((spec, error)),
+                    (false, error) => tracing::warn!("{error}"),
+                }
+            }
+            self.credentials.push(Arc::new(credential));
+        }
+        for (spec, error) in missing {
+            let is_there =
+                |c: &Arc<Credential>| c.spec.hosts.iter().any(|h| spec.hosts.contains(h));
+            if !self.credentials.iter().any(|c| c.is_offered && is_there(c)) {
+                tracing::warn!("{error}");
+            }
+        }
+        self.places = KeyPlaces::of(&self.credentials);
         Ok(())
+    }
+
+    async fn open_reviewer_key(
+        &self,
+        source: &SecretSource,
+    ) -> anyhow::Result<LiveSecret<Aliased>> {
+        let aliases = Aliases::new("auto_review".into(), None, self.known.clone());
+        let key = LiveSecret::new(source, Options::default(), move |text| {
+            Ok((aliases.of_secret(validated(text)?)?, None))
+        })?;
+        key.current().await?;
+        Ok(key)
     }
 
     pub(crate) fn hooks(&self) -> &Hooks {
         &self.hooks
     }
 
-    /// Each credential's variable, with its alias.
+    /// Each credential's variables, with their aliases.
     pub(crate) fn aliases(&self) -> Vec<(String, String)> {
-        self.credentials
-            .iter()
-            .map(|c| (c.spec.env.clone(), c.alias.to_string()))
-            .collect()
+        let offered = self.credentials.iter().filter(|c| c.is_offered);
+        offered.flat_map(|c| c.variables()).collect()
     }
 
     pub(crate) fn matcher(&self) -> Arc<SecretMatcher> {
@@ -153,7 +206,7 @@ impl Vault {
 
     pub(crate) async fn reviewer_key(&self) -> anyhow::Result<Option<Arc<SecretString>>> {
         match &self.reviewer_key {
-            Some((secret, alias)) => self.reveal(secret, alias).await.map(Some),
+            Some(key) => Ok(Some(key.current().await?.shared_secret())),
             None => Ok(None),
         }
     }
@@ -176,123 +229,31 @@ impl Vault {
 
     fn claims(&self, head: &Head) -> Result<Claims, Refusal> {
         let matcher = self.matcher();
-        if matcher.is_empty() {
-            return Ok(Claims::default());
-        }
-        let intent = head.intent();
-        let host = intent.target().host.bare();
-        let line = [
-            &host,
-            intent.method().as_str(),
-            intent.path(),
-            head.query().unwrap_or(""),
-        ];
-        let in_header = |(name, value): (&http::HeaderName, &HeaderValue)| {
-            matcher.found_in_name(name.as_ref()) || matcher.found_in_name(value.as_bytes())
-        };
-        if line
-            .iter()
-            .any(|part| matcher.found_in_name(part.as_bytes()))
-            || head.headers().iter().any(in_header)
-        {
+        if !matcher.is_empty() && holds_secret(head, &matcher) {
             return Err(leak());
         }
-        Claims::find(&self.credentials, head)
-    }
-
-    /// What replaces the aliases in `head`, and the matcher that takes it out of the response.
-    async fn substitutions(
-        &self,
-        head: &Head,
-        mut claims: Claims,
-    ) -> anyhow::Result<(Substitutions, Arc<SecretMatcher>)> {
-        let mut secrets = Substitutions::default();
-        let mut swaps = Vec::new();
-        // From the end of the query, so that one swap does not move the next.
-        claims.0.sort_by_key(|(_, slot)| match slot {
-            Slot::Query(range) => std::cmp::Reverse(range.start),
-            _ => std::cmp::Reverse(0),
-        });
-        for (credential, slot) in claims.0 {
-            let secret = self
-                .reveal(&credential.secret, &credential.alias)
-                .await
-                .map_err(|error| {
-                    tracing::error!("credential `{}`: {error:#}", credential.spec.name);
-                    anyhow::anyhow!(
-                        "the secret behind ${} cannot be fetched",
-                        credential.spec.env
-                    )
-                })?;
-            let (secret, alias) = (secret.expose_secret(), &*credential.alias);
-            swaps.push((secret.to_owned(), alias.to_owned()));
-            let (name, value) = match slot {
-                Slot::Header { name, scheme } => (name, [&scheme, secret.as_bytes()].concat()),
-                Slot::Basic {
-                    name,
-                    before,
-                    after,
-                } => {
-                    ensure!(before.len() <= MAX_LOGIN_LEN, "the user name is over 1 KiB");
-                    let login = |key: &str| {
-                        BASE64_STANDARD.encode([&before, key.as_bytes(), &after].concat())
-                    };
-                    swaps.push((login(secret), login(alias)));
-                    (name, format!("Basic {}", login(secret)).into())
-                }
-                Slot::Query(range) => {
-                    let path = (secrets.path.as_ref()).unwrap_or(head.intent().path_and_query());
-                    let mut query = path.query().unwrap_or_default().to_owned();
-                    query.replace_range(
-                        range,
-                        &utf8_percent_encode(secret, matcher::RESERVED).to_string(),
-                    );
-                    secrets.path = Some(format!("{}?{query}", path.path()).try_into()?);
-                    continue;
-                }
-            };
-            let mut value = HeaderValue::try_from(value)?;
-            value.set_sensitive(true);
-            secrets.headers.push((name, value));
+        match self.credentials.is_empty() {
+            true => Ok(Claims::default()),
+            false => Claims::find(&self.credentials, &self.places, head),
         }
-        Ok((secrets, self.known.reversing(&swaps)?))
-    }
-
-    async fn take_in(
-        &self,
-        source: &crate::config::SecretSource,
-        alias: Option<Arc<str>>,
-    ) -> anyhow::Result<(LiveSecret, Arc<str>)> {
-        let secret = LiveSecret::open(source).await?;
-        let value = secret.current().await?;
-        let alias = alias.unwrap_or_else(|| alias::like(value.expose_secret()).into());
-        ensure!(
-            !alias.contains(value.expose_secret()),
-            "the secret is the alias; start the gate where the variable holds the real one"
-        );
-        self.known.learn(&value, &alias)?;
-        Ok((secret, alias))
-    }
-
-    /// No value leaves the vault before the scrubber knows it.
-    async fn reveal(
-        &self,
-        secret: &LiveSecret,
-        alias: &Arc<str>,
-    ) -> anyhow::Result<Arc<SecretString>> {
-        let value = secret.current().await?;
-        self.known.learn(&value, alias)?;
-        Ok(value)
     }
 }
 
-impl Credential {
-    fn serves(&self, target: &Target) -> bool {
-        self.spec
-            .hosts
-            .iter()
-            .any(|pattern| pattern.matches(target))
-    }
+fn holds_secret(head: &Head, matcher: &SecretMatcher) -> bool {
+    let attrs = head.intent();
+    let host = attrs.target().host.bare();
+    let line = [
+        &host,
+        attrs.method().as_str(),
+        attrs.path(),
+        head.query().unwrap_or(""),
+    ];
+    let in_header = |(name, value): (&http::HeaderName, &HeaderValue)| {
+        matcher.found_in_name(name.as_ref()) || matcher.found_in_name(value.as_bytes())
+    };
+    line.iter()
+        .any(|part| matcher.found_in_name(part.as_bytes()))
+        || head.headers().iter().any(in_header)
 }
 
 fn guarded_hosts(config: &Config) -> HostIndex<()> {
@@ -305,11 +266,15 @@ fn guarded_hosts(config: &Config) -> HostIndex<()> {
         .chain(of_clients)
         .flat_map(|spec| &spec.hosts);
     let mut index = HostIndex::default();
-    for scope in std::collections::HashSet::<_>::from_iter(hosts.map(|host| &host.scope)) {
+    for scope in HashSet::<_>::from_iter(hosts.map(|host| &host.scope)) {
         let (scope, ports) = (scope.clone(), Ports::Any);
         index.insert(&HostPattern { scope, ports }, ());
     }
     index
+}
+
+fn failed(place: &str) -> impl FnOnce(anyhow::Error) -> ConfigError {
+    move |error| ConfigError::new(place, format!("{error:#}"))
 }
 
 pub(crate) fn leak() -> Refusal {

@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
+use tokio::sync::Semaphore;
+
 use super::{Approver, ConnectionRegistry, Gate, Generation};
 use crate::audit::Audit;
 use crate::config::Config;
 use crate::http::Budget;
+use crate::proxy::credentials::Audience;
 use crate::proxy::hooks::{Embedded, Hook};
 use crate::proxy::tls::{Authority, LeafCache};
 
@@ -18,7 +21,7 @@ pub struct Builder {
     authority: Option<Authority>,
     approver: Option<Arc<dyn Approver>>,
     embedded: Embedded,
-    checks_clients: bool,
+    audience: Audience,
 }
 
 impl Builder {
@@ -29,7 +32,7 @@ impl Builder {
             authority: None,
             approver: None,
             embedded: Embedded::new(),
-            checks_clients: true,
+            audience: Audience::Clients,
         }
     }
 
@@ -58,7 +61,15 @@ impl Builder {
     /// Ignores `allowed_clients` and `proxy_token`, for listeners that only one workload can reach.
     pub fn for_one_workload(self) -> Self {
         Self {
-            checks_clients: false,
+            audience: Audience::Workload,
+            ..self
+        }
+    }
+
+    /// For one workload whose sandbox shows it [`Gate::alias_files`] in place of the user's logins.
+    pub(crate) fn for_sandbox(self) -> Self {
+        Self {
+            audience: Audience::Sandbox,
             ..self
         }
     }
@@ -68,25 +79,20 @@ impl Builder {
         let local = Arc::default();
         let limits = self.config.limits;
         let budget = Budget::start(limits.max_memory, limits.max_connections);
-        let generation = Generation::new(
-            self.config,
-            None,
-            &self.embedded,
-            self.checks_clients,
-            &local,
-        )
-        .await?;
+        let generation =
+            Generation::new(self.config, None, &self.embedded, self.audience, &local).await?;
         Ok(Arc::new(Gate {
             generation: ArcSwap::from_pointee(generation),
             audit: self.audit,
             leaves: LeafCache::new(self.authority.map_or_else(Authority::generate, Ok)?)?,
             approver: self.approver,
             embedded: self.embedded,
-            checks_clients: self.checks_clients,
+            audience: self.audience,
             local,
             registry: ConnectionRegistry::new(),
             budget,
             reloading: Default::default(),
+            token_exchanges: Arc::new(Semaphore::new(super::MAX_TOKEN_EXCHANGES as usize)),
             reloaded: Default::default(),
             stop_request: Default::default(),
             closing: Default::default(),

@@ -16,6 +16,7 @@ use super::{Gate, Generation};
 use crate::config::Limits;
 use crate::http::{Account, ClientId, Evictable, Exhausted, ReadLimits, Reservation, Resource};
 use crate::policy::{Admission, Reason, Refusal, Target};
+use crate::proxy::credentials::Audience;
 
 pub(crate) struct Connection {
     pub(crate) gate: Arc<Gate>,
@@ -257,7 +258,7 @@ impl Evictable for Connection {
 impl Generation {
     fn admits(&self, gate: &Gate, client: SocketAddr) -> bool {
         let ranges = &self.config.serve.allowed_clients;
-        !gate.checks_clients
+        gate.audience != Audience::Clients
             || ranges.is_empty()
             || ranges.iter().any(|range| range.contains(&client.ip()))
     }

@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Limited};
+
 use super::clients::Clients;
 use crate::config::{Config, ConfigError};
-use crate::proxy::credentials::Vault;
+use crate::proxy::credentials::{Audience, Caller, Vault};
 use crate::proxy::hooks::{Embedded, Hooks};
 use crate::proxy::services::Services;
 use crate::proxy::upstream::{Local, Upstream};
@@ -18,20 +23,22 @@ pub(super) struct Generation {
     pub(super) clients: Clients,
 }
 
+const MAX_OWN_RESPONSE: usize = 1 << 20;
+
 impl Generation {
     pub(super) async fn new(
         config: Config,
         previous: Option<&Self>,
         embedded: &Embedded,
-        checks_clients: bool,
+        audience: Audience,
         local: &Arc<Local>,
     ) -> Result<Self, ConfigError> {
         let config = Arc::new(config);
         let hooks = Hooks::new(&config, None, embedded)?;
-        let vault = Vault::open(&config, hooks, checks_clients, previous.map(|p| &p.vault)).await?;
+        let vault = Vault::open(&config, hooks, audience, previous.map(|p| &p.vault)).await?;
         let upstream = Upstream::new(config.clone(), local.clone());
         let mut gate = Self::assemble(config, vault, upstream);
-        if checks_clients {
+        if audience == Audience::Clients {
             gate.clients = Clients::start(&gate, previous.map(|p| &p.clients), embedded).await?;
         }
         Ok(gate)
@@ -61,5 +68,17 @@ impl Generation {
             vault,
             upstream,
         }
+    }
+}
+
+impl Caller for Generation {
+    fn call(&self, request: Request<Bytes>) -> BoxFuture<'_, anyhow::Result<Response<Bytes>>> {
+        Box::pin(async move {
+            let (response, _lease) = self.upstream.call(request).await?;
+            let (parts, body) = response.into_parts();
+            let body = Limited::new(body, MAX_OWN_RESPONSE).collect().await;
+            let body = body.map_err(anyhow::Error::from_boxed)?;
+            Ok(Response::from_parts(parts, body.to_bytes()))
+        })
     }
 }

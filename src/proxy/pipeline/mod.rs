@@ -27,7 +27,6 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Limited};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
@@ -44,9 +43,9 @@ pub(crate) use tunnel::{Tunnel, TunnelRejection};
 pub(crate) use websocket::WebSocket;
 
 use crate::audit::Audit;
-use crate::config::{Config, ConfigError};
+use crate::config::{AliasFile, Config, ConfigError};
 use crate::http::Budget;
-use crate::proxy::credentials::SecretMatcher;
+use crate::proxy::credentials::{Audience, Caller, SecretMatcher};
 use crate::proxy::hooks::Embedded;
 use crate::proxy::tls::LeafCache;
 use crate::proxy::upstream::Local;
@@ -58,17 +57,20 @@ pub struct Gate {
     leaves: LeafCache,
     approver: Option<Arc<dyn Approver>>,
     embedded: Embedded,
-    checks_clients: bool,
+    audience: Audience,
     local: Arc<Local>,
     registry: ConnectionRegistry,
     budget: Arc<Budget>,
     reloading: tokio::sync::Mutex<()>,
+    /// A place for each, held until its new tokens are saved.
+    token_exchanges: Arc<tokio::sync::Semaphore>,
     reloaded: tokio::sync::Notify,
     stop_request: CancellationToken,
     closing: CancellationToken,
 }
 
-const MAX_OWN_RESPONSE: usize = 1 << 20;
+/// Requests to token endpoints at once. More wait their turn.
+const MAX_TOKEN_EXCHANGES: u32 = 32;
 /// For connections that were told to end to write their last records.
 const CUT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -96,6 +98,11 @@ impl Gate {
     /// Each credential's variable, with its alias.
     pub fn aliases(&self) -> Vec<(String, String)> {
         self.generation.load().vault.aliases()
+    }
+
+    /// The files that give a sandboxed workload its aliases.
+    pub(crate) fn alias_files(&self) -> Vec<AliasFile> {
+        self.generation.load().vault.alias_files()
     }
 
     /// The name, the token and the aliases of each named client that is served.
@@ -152,7 +159,7 @@ impl Gate {
             config,
             Some(&previous),
             &self.embedded,
-            self.checks_clients,
+            self.audience,
             &self.local,
         )
         .await?;
@@ -193,6 +200,8 @@ impl Gate {
     /// Takes no more connections, and ends those that are open.
     pub async fn close(&self) {
         self.shut_down(ShutdownSignal::Stop, CUT_TIMEOUT).await;
+        // To stop in the middle of a renewal would log the user out.
+        drop(self.token_exchanges.acquire_many(MAX_TOKEN_EXCHANGES).await);
     }
 
     /// Sends the gate's own request to an endpoint that the config names, by way of the configured
@@ -201,13 +210,7 @@ impl Gate {
         &self,
         request: http::Request<Bytes>,
     ) -> anyhow::Result<http::Response<Bytes>> {
-        let (response, _lease) = self.generation.load_full().upstream.call(request).await?;
-        let (parts, body) = response.into_parts();
-        let body = Limited::new(body, MAX_OWN_RESPONSE)
-            .collect()
-            .await
-            .map_err(anyhow::Error::from_boxed)?;
-        Ok(http::Response::from_parts(parts, body.to_bytes()))
+        self.generation.load_full().call(request).await
     }
 
     /// The key of `[auto_review]`, if it has one.

@@ -114,7 +114,8 @@ impl Reloader {
         let name = change.key.strip_prefix("credentials.");
         let credential = config.credentials.iter().find(|c| Some(&*c.name) == name);
         let is_new = |held: &(String, String)| {
-            credential.is_some_and(|c| c.env == held.0) && !self.first_aliases.contains(held)
+            credential.is_some_and(|c| c.env.contains(&held.0))
+                && !self.first_aliases.contains(held)
         };
         !applies_live(&change.key)
             || (matches!(self.role, Role::Run(_)) && gate.aliases().iter().any(is_new))

@@ -139,7 +139,7 @@ fn inspect(config: &Config, probe: &Probe, carried: Option<&[String]>) -> Result
     };
     match carried {
         Some([]) => {
-            let detail = format!("requests to this host must carry ${}", required.env);
+            let detail = format!("requests to this host must carry {}", required.label());
             Err(Refusal::new(Reason::ForeignCredential, detail).by(&label(required)))
         }
         // The alias of any credential of the host meets the requirement.
@@ -161,7 +161,7 @@ fn usable(config: &Config, credential: &CredentialSpec, probe: &Probe) -> Result
         let hooks = credential.hooks.iter();
         return pass_filters(hooks.filter_map(|&at| config.hooks.get(at)), request);
     };
-    let detail = format!("the credential in ${} {problem}", credential.env);
+    let detail = format!("the credential in {} {problem}", credential.label());
     Err(Refusal::new(Reason::CredentialMisuse, detail).by(&label(credential)))
 }
 
@@ -182,11 +182,11 @@ fn conditions_of(config: &Config, probe: &Probe) -> Vec<String> {
     let programs = host_hooks(config, target).filter(|hook| hook.program.is_some());
     let programs = programs.map(|hook| format!("if the program of hook `{}` agrees", hook.name));
     let credentials = credentials_for(config, target).map(|credential| {
-        let env = &credential.env;
+        let env = credential.label();
         match usable(config, credential, probe) {
-            Err(refusal) => format!("but not with ${env}: {}", refusal.detail),
-            Ok(()) if credential.required => format!("only with ${env}, if its hooks pass"),
-            Ok(()) => format!("also with ${env}, if its hooks pass"),
+            Err(refusal) => format!("but not with {env}: {}", refusal.detail),
+            Ok(()) if credential.required => format!("only with {env}, if its hooks pass"),
+            Ok(()) => format!("also with {env}, if its hooks pass"),
         }
     });
     let address = (matches!(target.host, Host::Name(_)) && !target.host.is_localhost())
@@ -202,7 +202,7 @@ fn credentials_for<'a>(
     config: &'a Config,
     target: &Target,
 ) -> impl Iterator<Item = &'a CredentialSpec> {
-    (config.credentials.iter()).filter(|c| c.hosts.iter().any(|host| host.matches(target)))
+    (config.credentials.iter()).filter(|c| !c.is_discovered && c.serves(target))
 }
 
 fn label(credential: &CredentialSpec) -> std::sync::Arc<str> {

@@ -26,7 +26,12 @@ pub(super) async fn inspect(
         generation,
         approvals,
     } = request;
-    let screened = generation.vault.prepare(head)?;
+    let (mut screened, mut body) = (generation.vault.prepare(head)?, body);
+    if let Some(limit) = screened.body_limit() {
+        let limits = context.client.read_limits(limit);
+        let read = (generation.vault).screen_claims_in_body(screened, &mut body, limits);
+        screened = Box::pin(read).await?;
+    }
     {
         let mut findings = context.findings.lock();
         findings.credentials = screened.credentials().into_iter().map(Into::into).collect();
@@ -37,7 +42,7 @@ pub(super) async fn inspect(
             .map(Into::into)
             .collect();
     }
-    let (mut body, mut decoded) = (body, None);
+    let mut decoded = None;
     if screened.hooks().reads_body() {
         screened.check_filters()?;
         let limits = context.client.read_limits(MAX_HOOK_BODY);

@@ -93,7 +93,7 @@ async fn record_and_send(
 ) -> Result<Answered, SendError> {
     let mut recorded = Recorded::write(transfer, inspected, None).await?;
     for _ in 0..MAX_RESTARTS {
-        let (request, earlier) = match recorded.send(transfer).await? {
+        let (request, earlier) = match recorded.attempt(transfer).await? {
             Attempt::Answered(answered) => return Ok(answered),
             Attempt::Superseded(superseded) => *superseded,
         };

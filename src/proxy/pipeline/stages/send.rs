@@ -1,6 +1,7 @@
 //! The last stages: record, resolve and vet, put the secrets in, and send.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{Response, StatusCode};
 
@@ -27,6 +28,8 @@ pub(super) enum Attempt {
     Superseded(Box<(Request, EarlierRecord)>),
 }
 
+const TOKEN_EXCHANGE_TIMEOUT: Duration = Duration::from_secs(60);
+
 impl Recorded {
     /// Writes the decision, unless an earlier record of this request says the same.
     pub(super) async fn write(
@@ -46,7 +49,24 @@ impl Recorded {
         Ok(Self(request, receipt, filters))
     }
 
-    pub(super) async fn send(self, transfer: &Arc<Transfer>) -> Result<Attempt, SendError> {
+    /// A token exchange goes on by itself if the client leaves: the endpoint may have spent the
+    /// user's refresh token, and only its answer has the next one.
+    pub(super) async fn attempt(self, transfer: &Arc<Transfer>) -> Result<Attempt, SendError> {
+        if !self.0.head.is_token_exchange() {
+            return self.send(transfer).await;
+        }
+        let unfinished = || UpstreamError::new("the token exchange did not finish in time");
+        let place = transfer.context.client.gate.token_exchanges.clone();
+        let place = place.acquire_owned().await.map_err(|_| unfinished())?;
+        let transfer = transfer.clone();
+        let exchange = tokio::spawn(async move {
+            let _place = place;
+            tokio::time::timeout(TOKEN_EXCHANGE_TIMEOUT, Box::pin(self.send(&transfer))).await
+        });
+        (exchange.await.ok().and_then(Result::ok)).ok_or_else(unfinished)?
+    }
+
+    async fn send(self, transfer: &Arc<Transfer>) -> Result<Attempt, SendError> {
         let Self(request, receipt, filters) = self;
         let context = &transfer.context;
         let superseded = |request: Request, receipt| {
@@ -71,8 +91,11 @@ impl Recorded {
         *transfer.address.lock() = Some(route.address());
         tracing::debug!(id = context.id, address = %route.address(), "upstream: connected");
 
-        let outbound = generation.vault.authorize(head, &receipt).await;
-        let outbound = outbound.map_err(|error| UpstreamError::new(error.to_string()))?;
+        let outbound = generation
+            .vault
+            .authorize(head, &receipt, &*generation)
+            .await;
+        let mut outbound = outbound.map_err(|error| UpstreamError::new(error.to_string()))?;
         // Both the connection and a secret's command may have taken long.
         if !context.client.is_current(&generation) {
             drop(route);
@@ -89,6 +112,8 @@ impl Recorded {
         // No check sees trailers, so none go where a hook, a service or a credential has a say.
         let passes_trailers = !is_guarded && context.findings.lock().is_empty();
         let matcher = outbound.matcher().clone();
+        let body = outbound.take_body().map_or(body, Into::into);
+        let filters = outbound.take_response_filter().into_iter().chain(filters);
         let upload = upload::monitored(body, transfer, &matcher, passes_trailers);
         let (response, lease) = route.send(outbound, upload).await?;
         *transfer.address.lock() = lease.address();

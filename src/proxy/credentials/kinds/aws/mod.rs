@@ -1,0 +1,178 @@
+//! AWS Signature Version 4. The workload signs with a pair of aliases; the gate verifies that
+//! signature, and signs the request again with the real keys.
+
+mod actions;
+mod keys;
+mod signature;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use aws_credential_types::Credentials;
+use aws_lc_rs::digest;
+use http::Method;
+
+use super::{Caller, Claim, Fallible, Kind, Parts};
+use crate::config::{AwsSpec, CredentialSpec};
+use crate::http::Head;
+use crate::policy::{Reason, Refusal};
+use crate::proxy::credentials::keys::{Keys, check_use, foreign, misuse, refusal};
+use crate::proxy::credentials::secret::LiveSecret;
+use crate::proxy::credentials::substitutions::Substitutions;
+use signature::{Identity, Signature};
+
+pub(super) struct Aws(Arc<Signer>);
+
+struct Signer {
+    spec: Arc<CredentialSpec>,
+    limits: AwsSpec,
+    alias: Credentials,
+    alias_identity: Identity,
+    real: LiveSecret<Identity>,
+}
+
+struct Resign {
+    signer: Arc<Signer>,
+    signature: Signature,
+    /// The payload's hash, once the request has been checked.
+    verified: Option<String>,
+}
+
+/// For a body whose hash is not in a header, or that may name an action. S3's uploads stream.
+const MAX_BODY: usize = 64 << 20;
+
+impl Aws {
+    pub(super) fn new(parts: &Parts<'_>, limits: &AwsSpec) -> anyhow::Result<Self> {
+        let alias = keys::alias_pair(parts.aliases);
+        Ok(Self(Arc::new(Signer {
+            spec: parts.spec.clone(),
+            limits: limits.clone(),
+            real: keys::open(&parts.spec.source, parts.aliases)?,
+            alias_identity: alias.clone().into(),
+            alias,
+        })))
+    }
+}
+
+impl Kind for Aws {
+    fn load(&self) -> Fallible<'_, ()> {
+        Box::pin(async { self.0.real.current().await.map(drop) })
+    }
+
+    fn variables(&self) -> Option<Vec<String>> {
+        let alias = &self.0.alias;
+        Some(vec![
+            alias.access_key_id().into(),
+            alias.secret_access_key().into(),
+        ])
+    }
+
+    fn recognise(&self, keys: &mut Keys<'_>) -> Result<Option<Box<dyn Claim>>, Refusal> {
+        let (signer, spec, head) = (&self.0, &self.0.spec, keys.head);
+        let key_id = signer.alias.access_key_id();
+        let signature = match keys.take_whole(spec, key_id)?.first() {
+            Some(header) => Signature::in_header(header, head),
+            None if signature::keys_in_query(head).any(|key| key.starts_with(key_id)) => {
+                check_use(spec, head)?;
+                keys.has_alias = true;
+                Signature::in_query(head)
+            }
+            None => return Ok(None),
+        };
+        let signature = signature.map_err(|problem| misuse(spec, problem))?;
+        for (allowed, value) in [
+            (&signer.limits.services, &signature.service),
+            (&signer.limits.regions, &signature.region),
+        ] {
+            if !allowed.is_empty() && !allowed.contains(value) {
+                return Err(misuse(spec, &format!("does not sign for {value}")));
+            }
+        }
+        let mut claim = Resign {
+            signer: signer.clone(),
+            signature,
+            verified: None,
+        };
+        // Only a POST can name an action in its body, and S3's POSTs are small.
+        let streams = claim.signature.is_s3() && head.intent().method() != Method::POST;
+        if !head.sends_data() || (streams && claim.signature.payload.is_some()) {
+            claim.check_body(head, &[], &[])?;
+        }
+        Ok(Some(Box::new(claim)))
+    }
+
+    fn refuse_foreign(&self, keys: &Keys<'_>) -> Result<(), Refusal> {
+        let (spec, head) = (&self.0.spec, keys.head);
+        if signature::keys_in_query(head).any(|key| !key.starts_with(self.0.alias.access_key_id()))
+        {
+            return Err(foreign(
+                spec,
+                "the URL is signed with a key that this sandbox did not provide",
+            ));
+        }
+        match keys.has_alias {
+            true => Ok(()),
+            // A form can carry a stranger's signature, and a stranger's bucket can be open to all.
+            false if head.sends_data() => {
+                Err(foreign(spec, "this request sends data and is not signed"))
+            }
+            false => self.0.check_actions(None, head, &[]),
+        }
+    }
+}
+
+impl Signer {
+    fn check_actions(
+        &self,
+        service: Option<&str>,
+        head: &Head,
+        body: &[u8],
+    ) -> Result<(), Refusal> {
+        let allowed = &self.limits.allowed_actions;
+        let mut found = actions::issuing_credentials(service, head, body).into_iter();
+        match found.find(|action| !allowed.contains(&action.to_lowercase())) {
+            Some(action) => {
+                let detail =
+                    format!("{action} hands out real credentials, and is not in `allowed_actions`");
+                Err(refusal(&self.spec, Reason::CredentialMisuse, detail))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Claim for Resign {
+    fn body_limit(&self) -> Option<usize> {
+        self.verified.is_none().then_some(MAX_BODY)
+    }
+
+    fn check_body(&mut self, head: &Head, sent: &[u8], decoded: &[u8]) -> Result<bool, Refusal> {
+        let (signer, signature) = (&self.signer, &self.signature);
+        let hash = || hex::encode(digest::digest(&digest::SHA256, sent));
+        let payload = signature.payload.clone().unwrap_or_else(hash);
+        if !signature.is_by(&signer.alias_identity, head, &payload) {
+            return Err(foreign(
+                &signer.spec,
+                "the signature does not match the request",
+            ));
+        }
+        signer.check_actions(Some(&signature.service), head, decoded)?;
+        self.verified = Some(payload);
+        Ok(true)
+    }
+
+    fn apply<'a>(
+        self: Box<Self>,
+        head: &'a Head,
+        _: &'a dyn Caller,
+        changes: &'a mut Substitutions,
+    ) -> Fallible<'a, ()> {
+        Box::pin(async move {
+            let Some(payload) = &self.verified else {
+                anyhow::bail!("the signature was not verified");
+            };
+            let real = self.signer.real.current().await?;
+            (self.signature).renew(&real, head, payload, SystemTime::now(), changes)
+        })
+    }
+}
