@@ -57,10 +57,7 @@ impl FrameReader {
         }
         let mut payload = input.split_off(..count).unwrap_or_default().to_vec();
         if frame.mask != [0; 4] {
-            payload
-                .iter_mut()
-                .zip(frame.mask.iter().cycle())
-                .for_each(|(byte, mask)| *byte ^= mask);
+            apply_mask(&mut payload, frame.mask);
             frame.mask.rotate_left(count % 4);
         }
         frame.remaining -= count as u64;
@@ -78,6 +75,9 @@ impl FrameReader {
 }
 
 impl Chunk {
+    /// The opcode of a text message.
+    pub(crate) const TEXT: u8 = 1;
+
     /// Whether it belongs to a close, ping or pong frame.
     pub fn is_control(&self) -> bool {
         self.opcode >= 8
@@ -85,6 +85,22 @@ impl Chunk {
 
     /// Appends the piece as one unmasked frame, as a server sends it.
     pub fn write(&self, out: &mut Vec<u8>) {
+        self.write_header(out);
+        out.extend_from_slice(&self.payload);
+    }
+
+    /// The piece as one masked frame, as a client sends it.
+    pub(crate) fn masked(mut self, mask: [u8; 4]) -> Vec<u8> {
+        let mut frame = Vec::new();
+        self.write_header(&mut frame);
+        frame[1] |= MASKED;
+        frame.extend(mask);
+        apply_mask(&mut self.payload, mask);
+        frame.append(&mut self.payload);
+        frame
+    }
+
+    fn write_header(&self, out: &mut Vec<u8>) {
         out.push(self.opcode | if self.is_last { FIN } else { 0 });
         match self.payload.len() {
             length @ ..=125 => out.push(length as u8),
@@ -93,8 +109,18 @@ impl Chunk {
             }
             length => out.extend([127].into_iter().chain((length as u64).to_be_bytes())),
         }
-        out.extend_from_slice(&self.payload);
     }
+}
+
+/// A word at a time, which the compiler can vectorise.
+fn apply_mask(payload: &mut [u8], mask: [u8; 4]) {
+    let (words, rest) = payload.as_chunks_mut();
+    for word in words {
+        *word = (u32::from_ne_bytes(*word) ^ u32::from_ne_bytes(mask)).to_ne_bytes();
+    }
+    rest.iter_mut()
+        .zip(mask)
+        .for_each(|(byte, mask)| *byte ^= mask);
 }
 
 impl Open {

@@ -24,6 +24,7 @@ mod resources;
 mod rules;
 mod saved_files;
 mod serve;
+mod services;
 mod socks;
 mod spelling;
 mod streaming;

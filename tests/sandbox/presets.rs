@@ -45,9 +45,9 @@ fn github_can_be_read_and_cloned_but_not_written() {
 fn claude_takes_only_its_own_key_and_only_for_messages() {
     needs!("curl");
     let requests = [
-        "-d x -H \"x-api-key: $ANTHROPIC_API_KEY\" https://api.anthropic.com/v1/files",
-        "-d x -H 'x-api-key: strangers-key' https://api.anthropic.com/v1/messages",
-        "-d x -H \"x-api-key: $ANTHROPIC_API_KEY\" 'https://api.anthropic.com/v1/messages?beta=true'",
+        "-d {} -H \"x-api-key: $ANTHROPIC_API_KEY\" https://api.anthropic.com/v1/files",
+        "-d {} -H 'x-api-key: strangers-key' https://api.anthropic.com/v1/messages",
+        "-d {} -H \"x-api-key: $ANTHROPIC_API_KEY\" 'https://api.anthropic.com/v1/messages?beta=true'",
     ];
     let (statuses, origin) = statuses("claude", Some("ANTHROPIC_API_KEY"), &requests);
     assert_eq!(statuses, "403 403 200 ");
@@ -58,7 +58,7 @@ fn claude_takes_only_its_own_key_and_only_for_messages() {
 fn a_chatgpt_login_works_only_when_no_key_is_set() {
     needs!("curl");
     let requests = [
-        "-d x -H 'Authorization: Bearer login-token' https://chatgpt.com/backend-api/codex/responses",
+        "-d {} -H 'Authorization: Bearer login-token' https://chatgpt.com/backend-api/codex/responses",
     ];
     assert_eq!(statuses("codex", None, &requests).0, "200 ");
     assert_eq!(

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 
-use self::remedy::{Remedy, destination, remedy};
+use self::remedy::{Remedy, cause, destination, remedy};
 use crate::audit::{Event, Observer, Record};
 use crate::policy::Policy;
 use crate::tools::report::{Refusal, Summary, Tally, markdown_text};
@@ -162,8 +162,17 @@ impl Closing<'_> {
             } else {
                 String::new()
             };
+            let subject = match row.operation.as_str() {
+                "" => quote(place),
+                operation => format!("{} at {}", quote(operation), quote(place)),
+            };
+            let cause = cause(row).map(|cause| format!(": {}", quote(cause)));
             (
-                format!("{} ({}{more})", quote(place), row.reason),
+                format!(
+                    "{subject} ({}{more}){}",
+                    row.reason,
+                    cause.unwrap_or_default()
+                ),
                 managed::obstacle(row, self.policy).unwrap_or_else(|| remedy(row, self.policy)),
             )
         })

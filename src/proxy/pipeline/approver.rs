@@ -29,6 +29,8 @@ pub struct Question<'a> {
     pub ask_reason: &'a AskReason,
     /// The request. Only the automatic reviewer gets a body, and only a small one. A tunnel has none.
     pub request: Option<RequestView<'a>>,
+    /// What the request would do, such as `mcp.call create_issue`, if a service check has read it.
+    pub operation: Option<&'a str>,
     /// The client's address.
     pub client: &'a str,
     /// The `[clients.NAME]` that it is from. An answer must count for that client alone.

@@ -11,6 +11,7 @@ use super::{Connection, ShutdownSignal};
 use crate::audit::{Decision, Event, Ingress, Protocol, Receipt, Ticket};
 use crate::policy::{Permit, Reason, Refusal, RequestAttrs, Target};
 use crate::proxy::credentials::SecretMatcher;
+use crate::proxy::services::{Denial, Finding, Meter};
 use crate::util::text::{clipped, printable};
 
 /// The fields are filled in as they become known, so that a refusal records what was understood.
@@ -24,6 +25,8 @@ pub(crate) struct RequestContext {
     pub(super) path: Option<PathAndQuery>,
     pub(super) attrs: Option<RequestAttrs>,
     pub(super) findings: Mutex<Findings>,
+    /// For a call of a model.
+    pub(super) meter: Mutex<Option<Arc<Meter>>>,
     is_decided: AtomicBool,
 }
 
@@ -31,6 +34,8 @@ pub(crate) struct RequestContext {
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Findings {
     pub(super) operation: Option<String>,
+    /// What a service check changed in it.
+    note: Option<String>,
     pub(super) credentials: Vec<String>,
     pub(super) hooks: Vec<String>,
 }
@@ -66,8 +71,50 @@ impl RequestContext {
             path: None,
             attrs: None,
             findings: Mutex::default(),
+            meter: Mutex::default(),
             is_decided: AtomicBool::new(false),
         }
+    }
+
+    /// For one message on the WebSocket that this request opened.
+    pub(super) fn for_message(&self) -> Self {
+        let mut context = Self::open(
+            &self.client,
+            self.ingress,
+            self.protocol,
+            self.target.clone(),
+        );
+        context.method.clone_from(&self.method);
+        context.path.clone_from(&self.path);
+        context.attrs.clone_from(&self.attrs);
+        *context.findings.get_mut() = Findings {
+            operation: None,
+            ..self.findings.lock().clone()
+        };
+        context
+    }
+
+    /// Takes from a service's finding what the records need.
+    pub(super) fn note(&self, finding: &mut Finding) {
+        let mut findings = self.findings.lock();
+        findings.operation = finding.operation.take().or(findings.operation.take());
+        // A check that sees the request again has nothing left to change.
+        findings.note = finding.note.take().or(findings.note.take());
+        if let Some(meter) = finding.meter.take() {
+            *self.meter.lock() = Some(meter);
+        }
+    }
+
+    pub(super) fn meter(&self) -> Option<Arc<Meter>> {
+        self.meter.lock().clone()
+    }
+
+    /// As [`refuse`](Self::refuse), with the operation that a service check found.
+    pub(super) async fn record_denial(&self, denial: &Denial) {
+        if denial.operation.is_some() {
+            self.findings.lock().operation.clone_from(&denial.operation);
+        }
+        self.refuse(&denial.refusal).await;
     }
 
     /// Ends a CONNECT that was accepted for inspection. The requests inside get the records.
@@ -189,6 +236,7 @@ impl RequestContext {
             path: path.as_deref().map(|path| clipped(path, MAX_LOGGED_PATH)),
             credentials: &findings.credentials,
             hooks: &findings.hooks,
+            detail: findings.note.as_deref(),
             operation: (operation.as_deref()).map(|text| clipped(text, MAX_LOGGED_DETAIL)),
             ..Decision::default()
         })

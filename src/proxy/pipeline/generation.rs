@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Limited};
 
 use super::clients::Clients;
 use crate::config::{Config, ConfigError};
+use crate::proxy::budgets::Budgets;
 use crate::proxy::credentials::{Audience, Caller, Vault};
 use crate::proxy::hooks::{Embedded, Hooks};
 use crate::proxy::services::Services;
@@ -18,6 +19,7 @@ pub(super) struct Generation {
     pub(super) config: Arc<Config>,
     pub(super) vault: Vault,
     pub(super) services: Services,
+    pub(super) budgets: Budgets,
     pub(super) upstream: Upstream,
     /// Empty in a named client's own generation.
     pub(super) clients: Clients,
@@ -37,7 +39,7 @@ impl Generation {
         let hooks = Hooks::new(&config, None, embedded)?;
         let vault = Vault::open(&config, hooks, audience, previous.map(|p| &p.vault)).await?;
         let upstream = Upstream::new(config.clone(), local.clone());
-        let mut gate = Self::assemble(config, vault, upstream);
+        let mut gate = Self::assemble(config, vault, upstream, previous);
         if audience == Audience::Clients {
             gate.clients = Clients::start(&gate, previous.map(|p| &p.clients), embedded).await?;
         }
@@ -57,12 +59,19 @@ impl Generation {
             .for_client(&config, hooks, previous.map(|p| &p.vault));
         let vault = vault.await?;
         let upstream = self.upstream.for_client(config.clone());
-        Ok(Self::assemble(config, vault, upstream))
+        Ok(Self::assemble(config, vault, upstream, previous))
     }
 
-    fn assemble(config: Arc<Config>, vault: Vault, upstream: Upstream) -> Self {
+    fn assemble(
+        config: Arc<Config>,
+        vault: Vault,
+        upstream: Upstream,
+        previous: Option<&Self>,
+    ) -> Self {
+        let ledger = previous.map_or_else(Arc::default, |p| p.budgets.ledger.clone());
         Self {
-            services: Services::new(&config),
+            services: Services::new(&config, &ledger),
+            budgets: Budgets::new(&config.budgets, ledger),
             clients: Clients::default(),
             config,
             vault,

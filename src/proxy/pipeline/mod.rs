@@ -12,6 +12,7 @@ mod context;
 mod download;
 mod generation;
 mod identity;
+mod messages;
 mod registry;
 mod reply;
 mod scrubbed;

@@ -19,14 +19,11 @@ impl RequestContext {
 
     /// The same, in a service's own protocol if the denial comes with that.
     pub(super) async fn deny(&self, denial: Denial) -> Response<Download> {
-        if denial.operation.is_some() {
-            self.findings.lock().operation = denial.operation;
+        self.record_denial(&denial).await;
+        match denial.response {
+            Some(response) => Self::with_reason(response.map(Download::own), &denial.refusal),
+            None => self.refusal_response(&denial.refusal),
         }
-        let Some(response) = denial.response else {
-            return self.reject(denial.refusal).await;
-        };
-        self.refuse(&denial.refusal).await;
-        Self::with_reason(response.map(Download::own), &denial.refusal)
     }
 
     fn refusal_response(&self, refusal: &Refusal) -> Response<Download> {

@@ -1,5 +1,6 @@
 //! An allowed request or tunnel. Dropping the last handle writes its `done` record.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -9,13 +10,14 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{Generation, RequestContext, ShutdownSignal};
-use crate::audit::{Done, Event};
-use crate::policy::{Permit, Refusal, Verdict};
+use crate::audit::{Done, Event, Usage};
+use crate::policy::{Permit, Reason, Refusal, Verdict};
+use crate::proxy::budgets::Traffic;
 use crate::proxy::upstream::{ByteCounter, SendError};
 
 pub(super) struct Transfer {
     pub(super) context: RequestContext,
-    permit: Permit,
+    pub(super) permit: Permit,
     started: Instant,
     pub(super) up: ByteCounter,
     pub(super) down: ByteCounter,
@@ -24,6 +26,8 @@ pub(super) struct Transfer {
     /// A refusal that came after the permit was recorded.
     pub(super) refusal: OnceLock<Refusal>,
     error: OnceLock<String>,
+    /// It is a tunnel whose bytes no budget sees.
+    pub(super) is_uncounted: AtomicBool,
     is_finished: AtomicBool,
 }
 
@@ -58,6 +62,7 @@ impl Transfer {
             address: Mutex::default(),
             refusal: OnceLock::new(),
             error: OnceLock::new(),
+            is_uncounted: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),
         });
         transfer.context.client.add_transfer(&transfer);
@@ -66,6 +71,14 @@ impl Transfer {
 
     /// Whether `generation` allows what is under way.
     pub(super) fn recheck(&self, generation: &Generation) -> Result<(), Refusal> {
+        let target = self.permit.target();
+        let is_unread_socket = self.status.get() == Some(&101) && self.context.meter().is_none();
+        if (is_unread_socket && generation.config.models.covers(target))
+            || (self.is_uncounted.load(Ordering::Relaxed) && generation.budgets.covers(target))
+        {
+            let detail = "the policy now has a check that this connection began without";
+            return Err(Refusal::new(Reason::OperationDenied, detail));
+        }
         let policy = &generation.config.policy;
         let verdict = match &self.context.attrs {
             Some(attrs) => {
@@ -103,6 +116,15 @@ impl Transfer {
             self.context.record_refusal(&refusal);
             self.cut_short(&refusal.to_string());
         }
+    }
+
+    /// Counts bytes that are about to leave against the host's budgets, or refuses the transfer.
+    pub(super) fn charge(&self, count: usize) -> io::Result<()> {
+        let budgets = &self.context.client.generation().budgets;
+        (budgets.charge(self.permit.target(), Traffic::bytes(count))).map_err(|refusal| {
+            self.refuse(refusal.clone());
+            io::Error::other(refusal)
+        })
     }
 
     pub(super) fn cut_short(&self, cause: &str) {
@@ -149,6 +171,14 @@ impl Drop for Transfer {
         });
         let error = self.error.get().map(String::as_str).or(unfinished);
         tracing::debug!(id = self.context.id, error, "request: done");
+        let meter = self.context.meter();
+        let model = meter.as_deref().and_then(|meter| meter.model());
+        let model = model.map(|model| client.gate.matcher().redact(model).into_owned());
+        let usage = meter.and_then(|meter| meter.tokens()).map(|tokens| Usage {
+            model: model.as_deref().unwrap_or_default(),
+            input_tokens: tokens.input,
+            output_tokens: tokens.output,
+        });
         client.gate.audit.record(Event::Done(&Done {
             id: &self.context.id,
             status: self.status.get().copied(),
@@ -157,7 +187,7 @@ impl Drop for Transfer {
             bytes_down: self.down.read(),
             duration_ms: self.started.elapsed().as_millis() as u64,
             error,
-            usage: None,
+            usage,
         }));
     }
 }

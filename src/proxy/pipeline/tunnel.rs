@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use http::{Method, Response};
 use tokio::io::AsyncReadExt;
@@ -10,10 +11,12 @@ use tokio::net::tcp::ReadHalf;
 
 use super::stages::approval;
 use super::transfer::Transfer;
+use super::websocket::copy;
 use super::{Download, Generation, RequestContext};
 use crate::audit::Protocol;
 use crate::http::stream::{PeekableStream, reset_on_close};
 use crate::policy::{Host, Permit, Reason, Refusal, Target, Verdict};
+use crate::proxy::budgets::Traffic;
 use crate::proxy::credentials::leak;
 use crate::proxy::tls::{Hello, HelloReader, check_server_name, looks_like_tls};
 use crate::proxy::upstream::{SendError, both_ways, relay};
@@ -35,7 +38,15 @@ impl RequestContext {
     /// Takes a tunnel down the path, as far as the connection to its origin.
     pub(crate) async fn tunnel(mut self, target: Target) -> Result<Tunnel, Box<TunnelRejection>> {
         (self.protocol, self.method) = (Protocol::Tunnel, Some(Method::CONNECT));
-        let (permit, generation) = match self.permit_tunnel(&target).await {
+        let charged = self
+            .permit_tunnel(&target)
+            .await
+            .and_then(|(permit, generation)| {
+                let name = target.host.bare().len() as u64;
+                generation.budgets.charge(&target, Traffic::request(name))?;
+                Ok((permit, generation))
+            });
+        let (permit, generation) = match charged {
             Ok(permitted) => permitted,
             Err(refusal) => return Err(self.refuse_connection(refusal).await),
         };
@@ -132,6 +143,15 @@ impl Tunnel {
                 &transfer,
             ))
             .await?;
+            if transfer.context.client.generation().budgets.covers(&target) {
+                // Spliced bytes would leave before they could be counted.
+                let bytes = AsyncReadExt::chain(&first[..], from_client);
+                let counted = copy(bytes, to_origin, &transfer.up, |bytes| {
+                    transfer.charge(bytes.len()).map(|()| bytes.into())
+                });
+                return Box::pin(counted).await;
+            }
+            transfer.is_uncounted.store(true, Ordering::Relaxed);
             relay(first.into(), from_client, to_origin, &transfer.up).await
         };
         let down = relay(greeting, from_origin, to_client, &transfer.down);

@@ -19,6 +19,8 @@ struct Monitor {
     /// `None` if there is no secret, or if the whole body has been searched already.
     leaks: Option<(LeakDetector, Arc<SecretMatcher>)>,
     passes_trailers: bool,
+    /// The budgets have counted a body whose length is known.
+    is_charged: bool,
 }
 
 pub(super) fn monitored(
@@ -29,7 +31,12 @@ pub(super) fn monitored(
 ) -> Upload {
     let monitor = (body.length() != Some(0) || body.is_streaming()).then(|| {
         let searches = body.is_streaming() && !matcher.is_empty();
-        Monitor::boxed(transfer, searches.then_some(matcher), passes_trailers)
+        Monitor::boxed(
+            transfer,
+            searches.then_some(matcher),
+            passes_trailers,
+            body.length().is_some(),
+        )
     });
     Upload::new(body, monitor)
 }
@@ -39,11 +46,13 @@ impl Monitor {
         transfer: &Arc<Transfer>,
         matcher: Option<&Arc<SecretMatcher>>,
         passes_trailers: bool,
+        is_charged: bool,
     ) -> Box<dyn UploadMonitor> {
         Box::new(Self {
             transfer: transfer.clone(),
             leaks: matcher.map(|matcher| (LeakDetector::new(matcher.clone()), matcher.clone())),
             passes_trailers,
+            is_charged,
         })
     }
 
@@ -71,8 +80,16 @@ impl UploadMonitor for Monitor {
             }
             let steering = Vec::from_iter(trailers.keys().filter(|n| steers_request(n)).cloned());
             steering.iter().for_each(|name| drop(trailers.remove(name)));
+            let sizes = trailers
+                .iter()
+                .map(|(name, value)| name.as_str().len() + value.len());
+            self.transfer.charge(sizes.sum())?;
         }
-        self.transfer.up.add(frame.data_ref().map_or(0, Bytes::len));
+        let count = frame.data_ref().map_or(0, Bytes::len);
+        if !self.is_charged {
+            self.transfer.charge(count)?;
+        }
+        self.transfer.up.add(count);
         Ok(ControlFlow::Continue(()))
     }
 
@@ -88,7 +105,12 @@ impl UploadMonitor for Monitor {
 
     fn restarted(&self) -> Box<dyn UploadMonitor> {
         let matcher = self.leaks.as_ref().map(|(_, matcher)| matcher);
-        Self::boxed(&self.transfer, matcher, self.passes_trailers)
+        Self::boxed(
+            &self.transfer,
+            matcher,
+            self.passes_trailers,
+            self.is_charged,
+        )
     }
 }
 

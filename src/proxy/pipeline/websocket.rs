@@ -10,8 +10,9 @@ use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use super::messages;
 use super::transfer::Transfer;
-use crate::http::{FrameReader, MAX_CONTROL_PAYLOAD};
+use crate::http::{Chunk, FrameReader, MAX_CONTROL_PAYLOAD};
 use crate::http::{ResponseBody, hop_by_hop};
 use crate::proxy::credentials::{LeakDetector, Scrubber, SecretMatcher, leak};
 use crate::proxy::upstream::{ByteCounter, UpstreamError, both_ways};
@@ -31,14 +32,14 @@ struct LeakScanner {
 }
 
 /// Rewrites the origin's frames. A message may come out in more fragments than it came in.
-struct Rewriter {
+pub(super) struct Rewriter {
     frames: FrameReader,
     scrubber: Scrubber,
     matcher: Arc<SecretMatcher>,
     control: Vec<u8>,
 }
 
-const BUFFER: usize = 16 << 10;
+pub(super) const BUFFER: usize = 16 << 10;
 
 impl WebSocket {
     /// Takes a 101. Any other switch would be a stream that nothing inspects.
@@ -94,6 +95,17 @@ impl WebSocket {
         let origin: Upgraded = origin.await.map_err(io::Error::other)?;
         let (from_origin, to_origin) = tokio::io::split(TokioIo::new(origin));
 
+        let mut rewriter = Rewriter {
+            frames: FrameReader::default(),
+            scrubber: Scrubber::new(matcher.clone()),
+            matcher: matcher.clone(),
+            control: Vec::new(),
+        };
+        if let Some(meter) = transfer.context.meter() {
+            let (client, origin) = ((from_client, to_client), (from_origin, to_origin));
+            return Box::pin(messages::relay(&transfer, meter, rewriter, client, origin)).await;
+        }
+
         let watch = || LeakDetector::new(matcher.clone());
         let mut scanner = LeakScanner {
             frames: FrameReader::default(),
@@ -105,21 +117,15 @@ impl WebSocket {
                 transfer.refuse(leak());
                 return Err(io::Error::other(leak()));
             }
+            transfer.charge(bytes.len())?;
             Ok(bytes.into())
         });
-        let scrubber = Scrubber::new(matcher.clone());
-        let mut rewriter = Rewriter {
-            frames: FrameReader::default(),
-            scrubber,
-            matcher: matcher.clone(),
-            control: Vec::new(),
-        };
         let down = copy(
             from_origin,
             to_client,
             &transfer.down,
             |bytes| match is_guarded {
-                true => rewriter.scrub(bytes).map(Cow::Owned),
+                true => rewriter.scrub(bytes, |_| ()).map(Cow::Owned),
                 false => Ok(bytes.into()),
             },
         );
@@ -144,10 +150,16 @@ impl LeakScanner {
 }
 
 impl Rewriter {
-    fn scrub(&mut self, mut bytes: &[u8]) -> io::Result<Vec<u8>> {
+    /// `observe` sees each piece of a message.
+    pub(super) fn scrub(
+        &mut self,
+        mut bytes: &[u8],
+        mut observe: impl FnMut(&Chunk),
+    ) -> io::Result<Vec<u8>> {
         let mut out = Vec::new();
         while let Some(mut piece) = self.frames.next(&mut bytes).map_err(io::Error::other)? {
             if !piece.is_control() {
+                observe(&piece);
                 piece.payload = self
                     .scrubber
                     .feed(piece.payload.into(), piece.is_last)
@@ -170,7 +182,7 @@ impl Rewriter {
     }
 }
 
-async fn copy(
+pub(super) async fn copy(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     counter: &ByteCounter,
@@ -179,12 +191,16 @@ async fn copy(
     let mut buffer = Vec::with_capacity(BUFFER);
     to.flush().await?;
     while from.read_buf(&mut buffer).await? > 0 {
-        to.write_all(&filter(&buffer)?).await?;
-        to.flush().await?;
+        write(&mut to, &filter(&buffer)?).await?;
         counter.add(buffer.len());
         buffer.clear();
     }
     // The peer has often closed altogether by now.
     let _ = to.shutdown().await;
     Ok(())
+}
+
+pub(super) async fn write(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    to.write_all(bytes).await?;
+    to.flush().await
 }

@@ -10,6 +10,7 @@ use crate::config::{Config, CredentialSpec, HookSpec};
 use crate::policy::{
     Action, Admission, AskReason, Host, Probe, Reason, Refusal, RequestAttrs, Target, Verdict,
 };
+use crate::proxy::services;
 
 /// A verdict, and what gave it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -128,6 +129,7 @@ fn is_tunnel(config: &Config, probe: &Probe) -> bool {
 /// The checks after the policy's that need only the request line.
 fn inspect(config: &Config, probe: &Probe, carried: Option<&[String]>) -> Result<(), Refusal> {
     let request = &probe.request;
+    services::judge_head(config, request)?;
     pass_filters(host_hooks(config, request.target()), request)?;
     let serving = || credentials_for(config, request.target());
     if let Some(names) = carried {

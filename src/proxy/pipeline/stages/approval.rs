@@ -105,7 +105,9 @@ async fn ask(
         credentials = screened.credentials();
     }
     let _asking = context.client.asking();
+    let operation = context.findings.lock().operation.clone();
     let question = Question {
+        operation: operation.as_deref(),
         id: &context.id,
         target: undecided.target(),
         ask_reason: undecided.ask_reason(),

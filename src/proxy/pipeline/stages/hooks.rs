@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Request;
 use super::service::Checked;
-use crate::http::ResponseFilter;
+use crate::http::{Head, RequestBody, ResponseFilter};
 use crate::policy::{Permit, Reason, Refusal};
 use crate::proxy::credentials::InspectedHead;
 use crate::proxy::pipeline::{Generation, RequestContext};
@@ -68,6 +68,10 @@ pub(super) async fn inspect(
 }
 
 impl Inspected {
+    pub(super) fn request(&self) -> (&Head, &RequestBody) {
+        (self.0.head.head(), &self.0.body)
+    }
+
     pub(super) fn permit(&self) -> &Permit {
         &self.1
     }

@@ -2,6 +2,7 @@
 //! only a stage's own file can make its value.
 
 pub(super) mod approval;
+mod budget;
 mod hooks;
 mod parse;
 mod policy;
@@ -56,7 +57,11 @@ impl RequestContext {
             Ok(request) => self.decide(request).await,
             Err(refusal) => Err(refusal.into()),
         };
-        let inspected = match decided {
+        let charged = decided.and_then(|inspected| {
+            budget::charge(&inspected)?;
+            Ok(inspected)
+        });
+        let inspected = match charged {
             Ok(inspected) => inspected,
             Err(denial) => return (self.deny(denial).await, None),
         };

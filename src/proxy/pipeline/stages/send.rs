@@ -115,6 +115,7 @@ impl Recorded {
         let body = outbound.take_body().map_or(body, Into::into);
         let filters = outbound.take_response_filter().into_iter().chain(filters);
         let upload = upload::monitored(body, transfer, &matcher, passes_trailers);
+        context.meter().inspect(|meter| meter.set_billed(true));
         let (response, lease) = route.send(outbound, upload).await?;
         *transfer.address.lock() = lease.address();
         tracing::debug!(

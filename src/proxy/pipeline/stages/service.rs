@@ -15,6 +15,8 @@ pub(super) async fn check(
     permitted: Permitted,
 ) -> Result<Checked, Denial> {
     let (mut request, mut permit) = permitted.into_parts();
+    // After a reload, the call must not be refused for its own earlier estimate.
+    context.meter.lock().take();
     let mut filters = Vec::new();
     for service in request.generation.services.of(permit.target()) {
         let exchange = Exchange {
@@ -24,15 +26,17 @@ pub(super) async fn check(
             config: &request.generation.config,
             subrequests: context,
         };
-        let finding = service.check(exchange).await?;
+        let mut finding = service.check(exchange).await?;
         tracing::debug!(id = context.id, "service: passed");
-        if finding.operation.is_some() {
-            context.findings.lock().operation = finding.operation;
-        }
+        context.note(&mut finding);
         if let Some(rule) = &finding.ask {
             let judge = |generation: &Generation| generation.config.policy.ask_about(&permit, rule);
             // The request keeps the generation that checked it, so a reload starts it again.
-            (permit, _) = Box::pin(approval::for_request(context, &mut request, judge)).await?;
+            let approved = Box::pin(approval::for_request(context, &mut request, judge)).await;
+            (permit, _) = approved.map_err(|refusal| match finding.if_unapproved {
+                Some(respond) => respond(refusal),
+                None => refusal.into(),
+            })?;
         }
         filters.extend(finding.response_filter);
     }

@@ -1,0 +1,246 @@
+//! Model APIs: a call cannot have the provider contact another host, and its tokens are counted.
+
+mod endpoint;
+mod meter;
+mod request;
+mod socket;
+mod tools;
+mod usage;
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
+use http::{HeaderValue, StatusCode};
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
+
+use endpoint::{Call, Endpoint, Format};
+pub(crate) use meter::Meter;
+pub(crate) use socket::OpenCalls;
+use tools::HostedTool;
+
+use super::{Denial, Exchange, Finding, Service, operation_name, unreadable};
+use crate::config::{Config, ModelApi, ModelSettings};
+use crate::http::{ResponseBody, ResponseFilter};
+use crate::policy::{Reason, Refusal, RequestAttrs};
+use crate::proxy::budgets::Ledger;
+use crate::util::json::Document;
+
+/// The check of every host in `[models] apis`.
+pub(crate) struct Models {
+    config: Arc<Config>,
+    ledger: Arc<Ledger>,
+}
+
+/// A call that may go on, and its body if that has changed.
+type Checked = Result<(Finding, Option<String>), Denial>;
+
+const SOCKET_CALL: Call<'_> = Call {
+    format: Format::Responses,
+    model: None,
+    uses_tokens: true,
+};
+
+impl Service for Models {
+    fn check<'a>(&'a self, exchange: Exchange<'a>) -> BoxFuture<'a, Result<Finding, Denial>> {
+        async move {
+            let attrs = exchange.head.intent().clone();
+            let checked = self.check_request(&attrs, exchange).await;
+            checked.map_err(|denial| {
+                let error = error_body(self.api_of(&attrs), &denial.refusal);
+                let status = denial.refusal.reason.status();
+                denial.with_json(status, &error)
+            })
+        }
+        .boxed()
+    }
+}
+
+impl Models {
+    pub(super) fn new(config: Arc<Config>, ledger: Arc<Ledger>) -> Self {
+        Self { config, ledger }
+    }
+
+    /// Decides on one message from the client of a WebSocket.
+    pub(crate) fn check_message(&self, text: &[u8]) -> Checked {
+        let document = Document::parse(text).map_err(unreadable)?;
+        let kind = document.root().get("type").and_then(|kind| kind.as_str());
+        // Whatever names a model may be a call, whatever its type.
+        let is_call =
+            |kind: &str| kind == "response.create" || document.root().get("model").is_some();
+        match kind.filter(|kind| !is_call(kind)) {
+            None => self.check_call(&document, SOCKET_CALL),
+            Some(kind) => {
+                let passed = request::judge(&document, SOCKET_CALL, &self.config.models)?;
+                Ok(finding(
+                    format!("model.event {}", operation_name(&kind)),
+                    passed,
+                ))
+            }
+        }
+    }
+
+    /// The event that tells a WebSocket's client of a refusal.
+    pub(crate) fn error_event(refusal: &Refusal) -> String {
+        let mut event = error_body(ModelApi::Openai, refusal);
+        event["type"] = "error".into();
+        event["status"] = refusal.reason.status().as_u16().into();
+        event.to_string()
+    }
+
+    async fn check_request(
+        &self,
+        attrs: &RequestAttrs,
+        mut exchange: Exchange<'_>,
+    ) -> Result<Finding, Denial> {
+        match Endpoint::of(attrs) {
+            Endpoint::Call(call) => {
+                let body = exchange.read_json().await?;
+                let document = Document::parse(&body).map_err(unreadable)?;
+                let (mut finding, rewritten) = self.check_call(&document, call)?;
+                if let Some(body) = rewritten {
+                    exchange.replace_body(body.as_bytes())?;
+                }
+                // The usage is read as the response streams, with no decoder to hold events back.
+                let identity = HeaderValue::from_static("identity");
+                exchange.edit_headers(|headers| headers.insert(ACCEPT_ENCODING, identity))?;
+                finding.response_filter = finding.meter.clone().map(metering);
+                Ok(finding)
+            }
+            Endpoint::Socket if exchange.head.is_websocket() => {
+                exchange.head.ask_for_plain_frames();
+                let limits = &self.config.models.max_tokens;
+                Ok(Finding {
+                    operation: Some("model.connect".into()),
+                    meter: Some(Meter::start(&self.ledger, limits, None, 0)?),
+                    ..Finding::default()
+                })
+            }
+            Endpoint::Socket => Err(unreadable("it comes with GET")),
+            _ => Ok(Finding {
+                operation: check_head(&self.config.models, attrs)?,
+                ..Finding::default()
+            }),
+        }
+    }
+
+    fn check_call(&self, document: &Document<'_>, call: Call<'_>) -> Checked {
+        let settings = &self.config.models;
+        let passed = request::judge(document, call, settings)?;
+        // With no model named, a gateway picks one.
+        if call.uses_tokens && passed.model.is_none() {
+            request::check_model(settings, "")?;
+        }
+        let model = passed
+            .model
+            .as_deref()
+            .map(|model| operation_name(model).to_owned());
+        let verb = if call.uses_tokens { "call" } else { "query" };
+        let operation = format!("model.{verb} {}", model.as_deref().unwrap_or("?"));
+        let start = || Meter::start(&self.ledger, &settings.max_tokens, model, passed.text_bytes);
+        let meter = call.uses_tokens.then(start).transpose();
+        let meter = meter.map_err(|refusal| Denial::of(refusal, operation.clone()))?;
+        let (finding, rewritten) = finding(operation, passed);
+        Ok((Finding { meter, ..finding }, rewritten))
+    }
+
+    fn api_of(&self, attrs: &RequestAttrs) -> ModelApi {
+        let mut apis = self.config.models.apis.iter();
+        let of_host = apis.find(|(hosts, _)| hosts.matches(attrs.target()));
+        (api_at(attrs.path()).or(of_host.map(|(_, api)| *api))).unwrap_or(ModelApi::Openai)
+    }
+}
+
+/// The API that has a call at this path, if any does.
+pub(crate) fn api_at(path: &str) -> Option<ModelApi> {
+    Call::at(path).map(|call| match call.format {
+        Format::Responses | Format::ChatCompletions => ModelApi::Openai,
+        Format::Messages => ModelApi::Anthropic,
+        Format::Gemini => ModelApi::Gemini,
+    })
+}
+
+/// The part of the verdict that needs no body. Gives the operation of a request that passes unread.
+pub(super) fn check_head(
+    settings: &ModelSettings,
+    attrs: &RequestAttrs,
+) -> Result<Option<String>, Denial> {
+    match Endpoint::of(attrs) {
+        Endpoint::Call(Call {
+            model: Some(model), ..
+        }) => request::check_model(settings, model).map(|()| None),
+        Endpoint::Read | Endpoint::Call(_) | Endpoint::Socket => Ok(None),
+        Endpoint::WebSearch => {
+            request::check_tool(settings, &HostedTool::named("web_search"))?;
+            Ok(Some("model.tool web_search".into()))
+        }
+        Endpoint::Other => {
+            let operation = format!("model.endpoint {}", operation_name(attrs.path()));
+            // A path that climbs could lead from a named endpoint to a call.
+            if endpoint::is_unambiguous(attrs) && settings.hosts_tool(&[attrs.path()]) {
+                return Ok(Some(operation));
+            }
+            let detail = "the gate cannot tell what the provider would do with this request";
+            Err(Denial::of(
+                Refusal::new(Reason::OperationDenied, detail),
+                operation,
+            ))
+        }
+    }
+}
+
+fn finding(operation: String, passed: request::Passed) -> (Finding, Option<String>) {
+    let tools = passed
+        .hosted
+        .iter()
+        .map(|name| format!(", model.tool {name}"));
+    let finding = Finding {
+        operation: Some([operation].into_iter().chain(tools).collect()),
+        note: (passed.rewritten.as_ref())
+            .map(|_| format!("removed the hosted tool {}", passed.removed.join(" and "))),
+        ..Finding::default()
+    };
+    (finding, passed.rewritten)
+}
+
+/// Shows the response to `meter`, and holds none of it back.
+fn metering(meter: Arc<Meter>) -> ResponseFilter {
+    Box::new(move |response| {
+        meter.set_billed(response.status().is_success());
+        let is_readable = !response.headers().contains_key(CONTENT_ENCODING);
+        let response = response.map(|body| match is_readable {
+            true => ResponseBody::Filtered(
+                body.map_frame(move |frame| {
+                    meter.feed(frame.data_ref().map_or(&[], |data| data));
+                    frame
+                })
+                .boxed_unsync(),
+            ),
+            false => body,
+        });
+        std::future::ready(Ok(response)).boxed()
+    })
+}
+
+/// A refusal in the shape of the API's own errors, which its clients know how to show.
+fn error_body(api: ModelApi, refusal: &Refusal) -> Value {
+    let (message, status) = (refusal.words("this model call"), refusal.reason.status());
+    let (kind, google_status) = match status {
+        StatusCode::FORBIDDEN => ("permission_error", "PERMISSION_DENIED"),
+        StatusCode::BAD_REQUEST => ("invalid_request_error", "INVALID_ARGUMENT"),
+        _ => ("api_error", "UNAVAILABLE"),
+    };
+    match api {
+        ModelApi::Openai => json!({
+            "error": { "message": message, "type": kind, "param": null, "code": refusal.reason.as_str() },
+        }),
+        ModelApi::Anthropic => {
+            json!({ "type": "error", "error": { "type": kind, "message": message } })
+        }
+        ModelApi::Gemini => json!({
+            "error": { "code": status.as_u16(), "message": message, "status": google_status },
+        }),
+    }
+}

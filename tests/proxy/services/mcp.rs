@@ -1,0 +1,125 @@
+//! `[[mcp_servers]]`.
+
+use serde_json::{Value, json};
+
+use crate::proxy::fixture::*;
+use crate::support::*;
+
+/// The table is the policy's only grant.
+fn server(more: &str) -> Fixture {
+    let (plain, secure) = (Origin::start(Speaks::Plain), Origin::start(Speaks::Tls));
+    let gate = Gate::start(&format!(
+        "{more}\n[[mcp_servers]]\nurl = 'https://{HOST}:{}/mcp'\ntools = ['search_*']\nask = ['create_issue', 'search_mail']",
+        secure.port
+    ));
+    Fixture {
+        gate,
+        plain,
+        secure,
+    }
+}
+
+fn tool_call(id: u32, tool: &str) -> Value {
+    json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": { "name": tool, "arguments": { "name": "x" } } })
+}
+
+fn post(body: impl ToString) -> Request {
+    Request::post(HOST, "/mcp", body.to_string())
+}
+
+#[track_caller]
+fn refused(fixture: &Fixture, request: &Request) -> Response {
+    let mut response = Response::default();
+    fixture.denial("MCP", &["operation_denied"], || {
+        response = fixture.send(Via::Tls, request)
+    });
+    response
+}
+
+#[test]
+fn the_table_lets_a_session_through_and_nothing_else_on_the_host() {
+    let fixture = server("");
+    for body in [
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {} }),
+        json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }),
+        json!({ "jsonrpc": "2.0", "id": 7, "result": {} }),
+        json!([tool_call(1, "search_code"), tool_call(2, "search_docs")]),
+    ] {
+        assert_eq!(
+            fixture.passes(Via::Tls, &post(&body)).body,
+            body.to_string().as_bytes()
+        );
+    }
+    assert_eq!(
+        fixture.gate.last_decision()["operation"],
+        "mcp.call search_code, mcp.call search_docs"
+    );
+    fixture.passes(Via::Tls, &get("/mcp"));
+    fixture.passes(Via::Tls, &Request::new("DELETE", HOST, "/mcp"));
+    fixture.refuses(
+        Via::Tls,
+        &Request::post(HOST, "/other", "{}"),
+        "not_allowed",
+    );
+}
+
+#[test]
+fn an_unlisted_tool_is_answered_with_a_json_rpc_error_and_spoils_its_batch() {
+    let fixture = server("");
+    let answer: Value = refused(&fixture, &post(tool_call(4, "send_mail")))
+        .text()
+        .parse()
+        .unwrap();
+    assert_eq!(answer["id"], 4);
+    assert_mentions(
+        answer["error"]["message"].as_str().unwrap(),
+        &["egressgate refused", "send_mail"],
+    );
+    assert_eq!(
+        fixture.gate.last_decision()["operation"],
+        "mcp.call send_mail"
+    );
+
+    let batch = json!([tool_call(1, "search_code"), tool_call(2, "send_mail")]);
+    let answers: Value = refused(&fixture, &post(batch)).text().parse().unwrap();
+    assert_eq!(
+        (&answers[0]["id"], &answers[1]["id"]),
+        (&json!(1), &json!(2))
+    );
+    assert_mentions(
+        &refused(&fixture, &post(tool_call(1, "create_issue"))).text(),
+        &["approvals are off"],
+    );
+}
+
+#[test]
+fn a_call_cannot_be_disguised() {
+    let fixture = server(ALLOW);
+    let call = |params: &str| {
+        post(format!(
+            r#"{{"id":1,"method":"tools/call","params":{params}}}"#
+        ))
+    };
+    let unlisted = tool_call(1, "send_mail").to_string();
+    for request in [
+        call(r#"{"name":"search_x","name":"send_mail"}"#),
+        call(r#"{"name":"search_x","Name":"send_mail"}"#),
+        call(r#"["send_mail"]"#),
+        call(r#"{"name":"search_mail "}"#),
+        call(r#"{"name":"search_MAIL"}"#),
+        call(r#"{"name":"search_x"}"#).header("mcp-name", "send_mail"),
+        post(r#"{"method":"ping","params":{"name":"send_mail"}}"#)
+            .header("mcp-method", "tools/call"),
+        post(r#"{"method":"ping","METHOD":"tools/call","params":{"name":"send_mail"}}"#),
+        post(r#"{"method":"tools\/call","params":{"name":"send_mail"}}"#),
+        post(format!("[[{unlisted}]]")),
+        Request::post(HOST, "/MCP/", &unlisted),
+        Request::post(HOST, "/x/../mcp", &unlisted),
+        Request::post(HOST, "/mcp", encode("gzip", unlisted.as_bytes()))
+            .header("content-encoding", "gzip"),
+        get("/mcp").body(&unlisted),
+        get("/mcp").websocket(),
+    ] {
+        refused(&fixture, &request);
+    }
+}
