@@ -7,6 +7,7 @@ mod support;
 #[macro_use]
 mod sandbox;
 
+mod audit;
 mod commands;
 mod layers;
 mod properties;

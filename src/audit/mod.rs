@@ -1,27 +1,38 @@
 //! The decision log: JSON Lines, written before a request leaves, and read back as the same types.
 
 mod events;
+mod limiter;
+mod omissions;
 mod queue;
 mod reader;
 mod receipt;
 mod record;
 mod sink;
+mod user;
+mod writer;
 
-use std::io::{self, Write};
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use arc_swap::ArcSwap;
+use anyhow::Context;
+use parking_lot::Mutex;
 
-pub use events::{Approval, Missed, Question, Reload, Start, Stop};
+pub use events::{
+    Approval, Identity, Missed, OmissionCause, Omitted, Question, Reload, Start, Stop,
+};
+use limiter::RefusalLimiter;
 use queue::Queue;
 pub(crate) use queue::Ticket;
 pub use reader::{Fault, parse_record, read_records};
 pub(crate) use receipt::Receipt;
 pub use record::{Decision, Done, Event, Ingress, Protocol, Record, Usage};
 pub use sink::Destination;
+use sink::Sink;
+use writer::Writer;
 
-use crate::util::random_tag;
+use crate::util::{paths, random_tag};
 
 /// The version of the log's format: the `v` of every record.
 pub const VERSION: u32 = 1;
@@ -29,37 +40,68 @@ pub const VERSION: u32 = 1;
 /// The log of one gate.
 pub struct Audit {
     destination: Destination,
-    session: String,
-    /// What follows `time` in every record, up to the value of `seq`.
-    session_fields: String,
-    queue: Arc<Queue>,
-    observers: ArcSwap<Vec<Arc<dyn Observer>>>,
+    copy: Option<PathBuf>,
+    writer: Arc<Writer>,
+    limiter: Mutex<Option<RefusalLimiter>>,
 }
 
-/// Sees every record, in order.
+/// Sees every record, in order, and also those that are [`Omitted`].
 pub trait Observer: Send + Sync {
-    /// Called under the log's lock, on the path of a request: be quick, and write no record.
+    /// Called under a lock of the log, on the path of a request: be quick, and write no record.
     fn observe(&self, record: &Record<'_>);
 }
 
-const TIME_LENGTH: usize = "2027-01-31T09:45:00.120Z".len();
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// The group of `[log] directory` can be that of whoever collects the logs.
+const COPY_MODE: u32 = 0o640;
 
 impl Audit {
     /// Opens the log for the session with this id.
     pub fn open(destination: Destination, session: &str) -> io::Result<Self> {
-        Ok(Self {
-            queue: Queue::open(&destination)?,
-            destination,
-            session: session.into(),
-            session_fields: format!("\",\"session\":{},\"seq\":", serde_json::json!(session)),
-            observers: ArcSwap::default(),
-        })
+        let sinks = vec![Sink::open(&destination, sink::PRIVATE)?];
+        Self::start(destination, None, sinks, session)
+    }
+
+    /// The same, with a copy in `directory` that a request waits for too. A file that `rotates` is
+    /// opened anew whenever it has been renamed.
+    pub(crate) fn open_with(
+        destination: Destination,
+        session: &str,
+        rotates: bool,
+        directory: Option<&Path>,
+    ) -> anyhow::Result<Self> {
+        let open = |destination: &Destination, mode| {
+            let mut sink = Sink::open(destination, mode)?;
+            if let (Destination::File(path), true) = (destination, rotates) {
+                sink.follow(path);
+            }
+            io::Result::Ok(sink)
+        };
+        let (mut sinks, mut copy) = (Vec::new(), None);
+        if let Some(directory) = directory {
+            let path = directory.join(format!("{session}.jsonl"));
+            // It is the log itself when `directory` is the state folder's.
+            if !matches!(&destination, Destination::File(log) if *log == path) {
+                let sink = (paths::create_private_dir(directory))
+                    .and_then(|()| open(&Destination::File(path.clone()), COPY_MODE));
+                let failed = || {
+                    format!(
+                        "cannot write to {}, the [log] directory",
+                        directory.display()
+                    )
+                };
+                sinks.push(sink.with_context(failed)?);
+                copy = Some(path);
+            }
+        }
+        let sink = open(&destination, sink::PRIVATE);
+        sinks.push(sink.with_context(|| format!("cannot open the log {destination}"))?);
+        Ok(Self::start(destination, copy, sinks, session)?)
     }
 
     /// The session's id.
     pub fn session(&self) -> &str {
-        &self.session
+        &self.writer.session
     }
 
     /// Where the log goes.
@@ -67,89 +109,76 @@ impl Audit {
         &self.destination
     }
 
+    /// The file in `[log] directory`.
+    pub(crate) fn copy(&self) -> Option<&Path> {
+        self.copy.as_deref()
+    }
+
     /// Shows every later record to `observer`.
     pub fn observe(&self, observer: Arc<dyn Observer>) {
-        self.observers.rcu(|all| {
-            all.iter()
-                .cloned()
-                .chain([observer.clone()])
-                .collect::<Vec<_>>()
-        });
+        (self.writer.observers).rcu(|all| Vec::from_iter(all.iter().chain([&observer]).cloned()));
     }
 
     /// Adds a record, which is written within 50 ms.
     pub fn record(&self, event: Event<'_>) {
+        if let Event::Stop(_) = event {
+            self.writer.write_counts();
+        }
         self.append(event);
     }
 
     /// Whether the last write failed or stalled.
     pub fn is_failing(&self) -> bool {
-        self.queue.is_failing()
+        self.writer.queue.is_failing()
     }
 
-    /// Opens the file anew, after it has been rotated.
-    pub fn reopen(&self) -> io::Result<()> {
-        self.queue.reopen(&self.destination)
-    }
-
-    /// Blocks until every record is written, or for two seconds if the reader stalls.
+    /// Blocks until every record is written, or for two seconds if the log takes none.
     pub fn flush(&self) {
-        self.queue.flush(FLUSH_TIMEOUT);
+        self.writer.write_counts();
+        self.writer.queue.flush(FLUSH_TIMEOUT);
     }
 
     pub(crate) async fn commit(&self, ticket: Option<Ticket>, timeout: Duration) -> bool {
         match ticket {
-            Some(ticket) => self.queue.commit(ticket, timeout).await,
+            Some(ticket) => self.writer.queue.commit(ticket, timeout).await,
             None => false,
         }
     }
 
     pub(crate) fn append(&self, event: Event<'_>) -> Option<Ticket> {
-        // All but `seq` is rendered before the lock is taken.
-        let mut text = Vec::with_capacity(512);
-        let time = humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH));
-        write!(
-            text,
-            "{{\"v\":{VERSION},\"event\":\"{}\",\"time\":\"{time}",
-            event.name()
-        )
-        .ok()?;
-        let time = text.len() - TIME_LENGTH..text.len();
-        text.extend_from_slice(self.session_fields.as_bytes());
-        let split = text.len();
-        serde_json::to_writer(&mut text, &event).ok()?;
-        if !text.is_ascii() {
-            text = crate::util::text::printable_json(str::from_utf8(&text).ok()?).into();
+        self.writer.append(event)
+    }
+
+    /// Adds a refusal that is its request's only record, or counts it if it is one of a flood.
+    pub(crate) fn append_refusal(&self, refusal: &Decision<'_>) -> Option<Ticket> {
+        if (self.limiter.lock().get_or_insert_default()).admits(refusal, Instant::now()) {
+            return self.append(Event::Decision(refusal));
         }
-        let (common, own) = text.split_at(split);
-        let own = own.strip_prefix(b"{")?;
-        let time = str::from_utf8(&common[time]).ok()?;
-        let observers = self.observers.load();
-        self.queue.push(|seq, log| {
-            let start = log.len();
-            log.extend_from_slice(common);
-            log.extend_from_slice(itoa::Buffer::new().format(seq).as_bytes());
-            log.extend((own != b"}").then_some(b','));
-            log.extend_from_slice(own);
-            log.push(b'\n');
-            let record = Record {
-                time,
-                session: &self.session,
-                seq,
-                event,
-                line: &log[start..],
-            };
-            observers
-                .iter()
-                .for_each(|observer| observer.observe(&record));
+        (self.writer).omit(OmissionCause::Repeated, Event::Decision(refusal));
+        None
+    }
+
+    fn start(
+        destination: Destination,
+        copy: Option<PathBuf>,
+        sinks: Vec<Sink>,
+        session: &str,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            destination,
+            copy,
+            writer: Writer::new(Queue::start(sinks)?, session),
+            limiter: Mutex::default(),
         })
     }
 }
 
 impl Drop for Audit {
     fn drop(&mut self) {
-        self.flush();
-        self.queue.close();
+        if !self.is_failing() {
+            self.flush();
+        }
+        self.writer.queue.close();
     }
 }
 

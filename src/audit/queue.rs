@@ -1,26 +1,33 @@
-//! Records on their way to the sink. Requests that are decided together share one write.
+//! Records on their way to the sinks. Requests that are decided together share one write.
+//!
+//! A write can block for ever, so a thread of its own does it, and requests wait with a time-out.
+//! The exception is a local file that has only just taken a write: under steady traffic, handing
+//! each record to the thread would cost more than the rest of the request.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
-use super::sink::{Destination, Sink};
+use super::sink::Sink;
 
 pub(super) struct Queue {
     pending: Mutex<Pending>,
-    sink: Mutex<Sink>,
+    output: Mutex<Output>,
     /// Wakes the writer thread.
     work: Condvar,
-    /// Bytes that have reached the sink.
+    /// Bytes that have reached every sink.
     written: AtomicU64,
+    /// These two wake the tasks and the threads that wait for a write.
     progress: Notify,
-    is_regular_file: AtomicBool,
+    flushed: Condvar,
     is_failing: AtomicBool,
+    runtime: OnceLock<Handle>,
 }
 
 #[derive(Default)]
@@ -35,29 +42,42 @@ struct Pending {
     is_closed: bool,
 }
 
+struct Output {
+    sinks: Vec<Sink>,
+    /// When a write last succeeded, if every sink is a local file.
+    last_local_write: Option<Instant>,
+}
+
 /// A position in the log, to wait for.
 #[derive(Clone, Copy)]
 pub(crate) struct Ticket(u64);
 
-/// The most that is kept for a sink that takes nothing. Later records are dropped.
-const MAX_BACKLOG: u64 = 8 << 20;
+/// The most that is kept for a sink that takes nothing. Later records are only counted.
+pub(super) const MAX_BACKLOG: u64 = 8 << 20;
 /// How long a record that nobody waits for may lie, in the hope of sharing a write.
 const LINGER: Duration = Duration::from_millis(5);
 /// The same under steady traffic, when the next request will write it first.
 const BUSY_LINGER: Duration = Duration::from_millis(40);
+/// For this long after a write to a local file, a request may do the next one itself.
+const INLINE_WINDOW: Duration = Duration::from_millis(10);
+/// How long a request waits on its thread for another request's write.
+const INLINE_PATIENCE: Duration = Duration::from_millis(1);
 const RETRY: Duration = Duration::from_millis(100);
 
 impl Queue {
-    pub(super) fn open(destination: &Destination) -> io::Result<Arc<Self>> {
-        let sink = Sink::open(destination)?;
+    pub(super) fn start(sinks: Vec<Sink>) -> io::Result<Arc<Self>> {
         let queue = Arc::new(Self {
             pending: Mutex::default(),
-            is_regular_file: sink.is_regular_file().into(),
-            sink: Mutex::new(sink),
+            output: Mutex::new(Output {
+                sinks,
+                last_local_write: None,
+            }),
             work: Condvar::new(),
             written: AtomicU64::new(0),
             progress: Notify::new(),
+            flushed: Condvar::new(),
             is_failing: AtomicBool::new(false),
+            runtime: OnceLock::new(),
         });
         let writer = queue.clone();
         std::thread::Builder::new()
@@ -66,10 +86,15 @@ impl Queue {
         Ok(queue)
     }
 
-    /// Queues the line that `render` appends, given its `seq`. `None` means that there is no room.
-    pub(super) fn push(&self, render: impl FnOnce(u64, &mut Vec<u8>)) -> Option<Ticket> {
+    /// Queues the line that `render` appends, given its `seq`, unless more than `max_backlog`
+    /// bytes are waiting.
+    pub(super) fn push(
+        &self,
+        max_backlog: u64,
+        render: impl FnOnce(u64, &mut Vec<u8>),
+    ) -> Option<Ticket> {
         let mut pending = self.pending.lock();
-        if pending.total - self.written.load(Ordering::Acquire) > MAX_BACKLOG {
+        if pending.total - self.written.load(Ordering::Acquire) > max_backlog {
             return None;
         }
         pending.seq += 1;
@@ -84,12 +109,10 @@ impl Queue {
 
     /// Whether everything up to `ticket` has been handed to the kernel.
     pub(super) async fn commit(&self, ticket: Ticket, timeout: Duration) -> bool {
-        if self.is_regular_file.load(Ordering::Relaxed) {
-            let_others_queue().await;
-            if !self.is_written(ticket) {
-                self.write_out(Some(ticket));
-            }
-            return self.is_written(ticket);
+        self.runtime.get_or_init(Handle::current);
+        let_others_queue().await;
+        if self.write_inline(ticket) {
+            return true;
         }
         self.hurry();
         let waited = Box::pin(tokio::time::timeout(timeout, async {
@@ -101,8 +124,8 @@ impl Queue {
                 progress.await;
             }
         }));
-        if waited.await.is_err() {
-            self.note(Err(io::Error::other("its reader has stalled")));
+        if waited.await.is_err() && !self.is_written(ticket) {
+            self.note(Err(io::Error::other("its disk or its reader has stalled")));
         }
         self.is_written(ticket)
     }
@@ -111,29 +134,13 @@ impl Queue {
         self.is_failing.load(Ordering::Relaxed)
     }
 
-    pub(super) fn reopen(&self, destination: &Destination) -> io::Result<()> {
-        if !self.is_regular_file.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        self.write_out(None);
-        let mut sink = self.sink.lock();
-        let mut fresh = Sink::open(destination)?;
-        fresh.unwritten = std::mem::take(&mut sink.unwritten);
-        self.is_regular_file
-            .store(fresh.is_regular_file(), Ordering::Relaxed);
-        *sink = fresh;
-        Ok(())
-    }
-
-    /// Blocks until the queue is empty, or until it is plain that it will not be.
+    /// Blocks until the queue is empty or `timeout` has passed.
     pub(super) fn flush(&self, timeout: Duration) {
-        if self.is_regular_file.load(Ordering::Relaxed) {
-            return self.write_out(None);
-        }
-        let (ticket, start) = (Ticket(self.pending.lock().total), Instant::now());
-        self.hurry();
-        while !self.is_written(ticket) && !self.is_failing() && start.elapsed() < timeout {
-            std::thread::sleep(Duration::from_millis(1));
+        let ticket = Ticket(self.pending.lock().total);
+        if !self.write_inline(ticket) {
+            self.hurry();
+            let is_unwritten = |_: &mut Pending| !self.is_written(ticket);
+            (self.flushed).wait_while_for(&mut self.pending.lock(), is_unwritten, timeout);
         }
     }
 
@@ -151,16 +158,31 @@ impl Queue {
         self.work.notify_one();
     }
 
-    fn write_out(&self, wanted: Option<Ticket>) {
-        let mut sink = self.sink.lock();
-        if wanted.is_some_and(|ticket| self.is_written(ticket)) {
-            return;
+    /// Writes on the calling thread if that is unlikely to block. Returns whether `ticket` is written.
+    fn write_inline(&self, ticket: Ticket) -> bool {
+        if !self.is_written(ticket)
+            && !self.is_failing()
+            && let Some(mut output) = self.output.try_lock_for(INLINE_PATIENCE)
+            && !self.is_written(ticket)
+            && (output.last_local_write).is_some_and(|at| at.elapsed() < INLINE_WINDOW)
+        {
+            self.write_out(&mut output);
         }
-        sink.unwritten.append(&mut self.pending.lock().bytes);
-        let outcome = sink.drain(|count| {
-            self.written.fetch_add(count, Ordering::Release);
-        });
-        drop(sink);
+        self.is_written(ticket)
+    }
+
+    fn write_out(&self, output: &mut Output) {
+        let mut pending = self.pending.lock();
+        for sink in &mut output.sinks {
+            sink.unwritten.extend_from_slice(&pending.bytes);
+        }
+        pending.bytes.clear();
+        drop(pending);
+        let outcome = (output.sinks.iter_mut().map(Sink::drain)).fold(Ok(()), Result::and);
+        let written = output.sinks.iter().map(|sink| sink.written).min();
+        self.written.store(written.unwrap_or(0), Ordering::Release);
+        let is_local = outcome.is_ok() && output.sinks.iter().all(|sink| sink.is_local_file);
+        output.last_local_write = is_local.then(Instant::now);
         self.note(outcome);
     }
 
@@ -181,7 +203,7 @@ impl Queue {
         let mut seen = 0;
         while !pending.is_closed {
             let is_idle = pending.total == seen && self.is_written(Ticket(seen));
-            if is_idle {
+            if is_idle && !pending.is_awaited && !self.is_failing() {
                 pending.writer_is_due = false;
                 self.work.wait(&mut pending);
             }
@@ -194,15 +216,30 @@ impl Queue {
                 self.work.wait_for(&mut pending, pause);
             }
             (seen, pending.is_awaited) = (pending.total, false);
-            MutexGuard::unlocked(&mut pending, || {
-                self.write_out(Some(Ticket(seen)));
-                self.progress.notify_waiters();
-            });
+            MutexGuard::unlocked(&mut pending, || self.write_in_background(Ticket(seen)));
+            self.flushed.notify_all();
             // Under steady traffic the thread stays on its timer, and no request has to wake it.
             if !pending.is_awaited && !pending.is_closed {
                 self.work.wait_for(&mut pending, LINGER);
             }
         }
+    }
+
+    fn write_in_background(&self, ticket: Ticket) {
+        let mut output = loop {
+            match self.output.try_lock_for(RETRY) {
+                Some(output) => break output,
+                // A worker is stuck in a write. If it was the one that polled the sockets, only
+                // a new task wakes another to take over.
+                None => drop(self.runtime.get().map(|runtime| runtime.spawn(async {}))),
+            }
+        };
+        output.sinks.iter_mut().for_each(Sink::reopen_if_rotated);
+        if !self.is_written(ticket) || self.is_failing() {
+            self.write_out(&mut output);
+        }
+        drop(output);
+        self.progress.notify_waiters();
     }
 }
 

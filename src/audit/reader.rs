@@ -100,6 +100,7 @@ pub fn parse_record<T>(line: &[u8], visit: impl FnOnce(Record<'_>) -> T) -> Resu
         "stop" => Event::Stop(&source.parse()?),
         "reload" => Event::Reload(&source.parse()?),
         "approval" => Event::Approval(&source.parse()?),
+        "omitted" => Event::Omitted(&source.parse()?),
         "missed" => Event::Missed(&source.parse()?),
         _ => Event::Unknown,
     };

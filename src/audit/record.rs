@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Approval, Missed, Reload, Start, Stop};
+use super::{Approval, Missed, Omitted, Reload, Start, Stop};
 
 /// One line of the log, as it is written and as it is read back.
 #[derive(Clone, Copy, Debug)]
@@ -14,11 +14,11 @@ pub struct Record<'a> {
     pub time: &'a str,
     /// The session's id.
     pub session: &'a str,
-    /// Its place in this gate's log, from 1 and without gaps.
+    /// Its place in this gate's log, from 1 and without gaps. 0 if it is [`Omitted`].
     pub seq: u64,
     /// What it says.
     pub event: Event<'a>,
-    /// The JSON, with its final newline.
+    /// The JSON, with its final newline. Empty if it is [`Omitted`].
     pub line: &'a [u8],
 }
 
@@ -39,6 +39,8 @@ pub enum Event<'a> {
     Reload(&'a Reload),
     /// A question was asked or answered.
     Approval(&'a Approval),
+    /// Records were counted and not written.
+    Omitted(&'a Omitted),
     /// A reader of the control API fell behind.
     Missed(&'a Missed),
     /// An event that a later version added. It is only ever read.
@@ -177,6 +179,7 @@ impl Event<'_> {
             Self::Stop(_) => "stop",
             Self::Reload(_) => "reload",
             Self::Approval(_) => "approval",
+            Self::Omitted(_) => "omitted",
             Self::Missed(_) => "missed",
             Self::Unknown => "unknown",
         }

@@ -12,12 +12,24 @@ pub(super) struct Args {
     /// How long the approval lasts
     #[arg(long = "for", value_name = "SPAN", value_enum, default_value_t)]
     span: Span,
+    /// Cover only GET, HEAD and OPTIONS without a body or an upgrade
+    #[arg(long)]
+    read_only: bool,
     #[command(flatten)]
     options: Options,
 }
 
-pub(super) fn run(Args { id, span, options }: Args) -> anyhow::Result<ExitCode> {
-    let answered = options.with_gate(async |gate| gate.approve(&id, span).await)?;
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Args {
+        id,
+        span,
+        read_only,
+        options,
+    } = args;
+    let answered = options.with_gate_of(Some(&id), async |gate| match read_only {
+        true => gate.approve_reads(&id, span).await,
+        false => gate.approve(&id, span).await,
+    })?;
     let covers = &answered.covers;
     let line = match (&answered.file, span) {
         _ if answered.outcome == "retry" => {

@@ -8,6 +8,9 @@ use crate::supervisor::control::terminal::{Options, count};
 pub(super) struct Args {
     /// An id from `egressgate pending`
     id: String,
+    /// How long the denial lasts
+    #[arg(long = "for", value_name = "SPAN", value_parser = ["once", "session"], default_value = "once")]
+    span: String,
     /// Tell the workload why
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -16,16 +19,20 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let Args {
-        id,
-        reason,
-        options,
-    } = args;
-    let answered = options.with_gate(async |gate| gate.deny(&id, reason.as_deref()).await)?;
-    let requests = count(answered.requests, "request");
-    options.print(
-        &answered,
-        [format!("Refused {} for {requests}.", answered.covers)],
-    )?;
+    let (id, reason, lasts) = (&args.id, args.reason.as_deref(), args.span == "session");
+    let answered = (args.options).with_gate_of(Some(id), async |gate| match lasts {
+        true => gate.deny_for_session(id, reason).await,
+        false => gate.deny(id, reason).await,
+    })?;
+    let span = match lasts {
+        true => "this session".into(),
+        false => count(answered.requests, "request"),
+    };
+    let line = format!("Refused {} for {span}.", answered.covers);
+    let warning = answered
+        .warning
+        .iter()
+        .map(|text| format!("Warning: {text}"));
+    (args.options).print(&answered, [line].into_iter().chain(warning))?;
     Ok(ExitCode::SUCCESS)
 }

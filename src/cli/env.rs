@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::env;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use aws_lc_rs::digest::{SHA256, digest};
 
+use crate::supervisor::control::{Selector, terminal};
 use crate::util::paths::{create_private_dir, state_dir};
 use crate::workload::env::script::{self, Format};
 use crate::workload::env::{self as workload_env, JAVA_OPTIONS, SettingsFiles, TrustFiles};
@@ -30,14 +30,13 @@ pub(super) struct Args {
     #[arg(long, visible_alias = "shell", value_enum, default_value = "sh")]
     format: Format,
     /// Put the variables back as they were
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["control", "listen"])]
     undo: bool,
     /// The token and the aliases of this named client
     #[arg(long, value_name = "NAME", conflicts_with = "undo")]
     client: Option<String>,
-    /// Which gate, when several are running
-    #[arg(long, value_name = "ADDR", conflicts_with = "undo")]
-    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    gate: Selector,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -46,7 +45,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let script = if args.undo {
         script::restore(args.format, &already_set)?
     } else {
-        let mut gate = RunningGate::find(args.listen)?;
+        let mut gate = terminal::block_on(args.gate.find_serve())?;
         if let Some(name) = &args.client {
             gate = gate.for_client(name)?;
         }

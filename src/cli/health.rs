@@ -4,9 +4,12 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use serde_json::json;
 
-use crate::workload::sidecar::{RunningGate, probe_health_port, probe_proxy_port};
+use crate::supervisor::control::CaExpiry;
+use crate::supervisor::control::terminal::{self, Options};
+use crate::workload::sidecar::{probe_health_port, probe_proxy_port};
 
 /// Less than the image's HEALTHCHECK allows, so that the cause is shown.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -14,32 +17,34 @@ const PATIENCE: Duration = Duration::from_secs(4);
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The health port [default: that of the running `serve`, or else its proxy port]
-    #[arg(value_name = "ADDR")]
+    #[arg(value_name = "ADDR", conflicts_with_all = ["control", "listen"])]
     address: Option<SocketAddr>,
-    /// Which gate, when several are running
-    #[arg(long, value_name = "ADDR", conflicts_with = "address")]
-    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    options: Options,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let outcome = runtime.block_on(async { tokio::time::timeout(PATIENCE, probe(args)).await });
-    outcome
-        .context("no answer")
-        .flatten()
-        .context("not ready")?;
-    super::generate::print("ready\n")
+    let outcome = terminal::block_on(async {
+        let outcome = tokio::time::timeout(PATIENCE, probe(&args)).await;
+        outcome.context("no answer")?
+    });
+    let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
+    let is_ready = outcome.is_ok();
+    let value = json!({ "ready": is_ready, "error": error });
+    args.options.print(&value, is_ready.then_some("ready"))?;
+    outcome.context("not ready")?;
+    Ok(ExitCode::SUCCESS)
 }
 
-async fn probe(args: Args) -> anyhow::Result<()> {
+async fn probe(args: &Args) -> anyhow::Result<()> {
     if let Some(address) = args.address {
         return probe_health_port(address).await;
     }
-    let gate = RunningGate::find(args.listen)?;
-    match gate.health {
-        Some(address) => probe_health_port(address).await,
-        None => probe_proxy_port(gate.offer.listen).await,
+    let gate = args.options.gate.find_serve().await?;
+    if let Some(address) = gate.health {
+        return probe_health_port(address).await;
     }
+    let has_expired = CaExpiry::of(&gate.offer.ca_pem)?.has_passed();
+    ensure!(!has_expired, "the CA has expired");
+    probe_proxy_port(gate.offer.listen).await
 }

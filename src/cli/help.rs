@@ -10,7 +10,15 @@ const GROUPS: [(&str, &[&str]); 6] = [
     ),
     (
         "Answer approvals",
-        &["watch", "pending", "approve", "deny", "reset"],
+        &[
+            "watch",
+            "pending",
+            "approve",
+            "deny",
+            "approvals",
+            "revoke",
+            "reset",
+        ],
     ),
     (
         "Operate a gate",

@@ -9,13 +9,13 @@ use anyhow::{Context, ensure};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 pub(crate) use super::runtime::runtime;
-use crate::audit::{Audit, Destination, Event, Start, Stop};
+use crate::audit::{Audit, Destination, Event, Identity, Start, Stop};
 use crate::config::{ApprovalPolicy, Config, Reviewer, Sources};
 use crate::proxy::pipeline::{Approver, Gate};
 use crate::proxy::tls::Authority;
 use crate::supervisor::approvals::{self, ApprovalBroker, Session};
 use crate::supervisor::control::{
-    self, Control, Endpoint, Feed, Metrics, Reach, Reloader, Role, Server,
+    self, CaExpiry, Control, Endpoint, Exporter, Feed, Metrics, Reach, Reloader, Role, Server,
 };
 use crate::tools::codex_hooks::{self, Audience};
 use crate::util::paths;
@@ -55,6 +55,8 @@ pub(crate) enum Mode {
     Run {
         approver: Option<Arc<dyn Approver>>,
         is_isolated: bool,
+        /// Without its arguments, which may hold a secret.
+        program: Option<String>,
     },
 }
 
@@ -87,15 +89,16 @@ pub(crate) async fn start(
     let session = Arc::new(options.session(&config)?);
     let endpoint = options.endpoint(&config, session.id())?;
     let control_socket = endpoint.as_ref().map(Endpoint::path);
-    let audit = options.audit(&mode, session.id())?;
+    let audit = options.audit(&config, &mode, session.id())?;
     let (feed, metrics) = (Arc::new(Feed::default()), Arc::new(Metrics::default()));
     audit.observe(feed.clone());
     audit.observe(metrics.clone());
     let history = feed.clone();
-    let broker = ApprovalBroker::new(session.clone(), move || history.recent_decisions());
+    let broker = ApprovalBroker::new(session.clone(), move |client| {
+        history.recent_decisions(client)
+    });
 
-    let layers = Vec::from_iter(config.layers.iter().map(|layer| layer.name.clone()));
-    let mut start = Start::default();
+    let mut start = start_record(&config);
     let is_sandboxed = matches!(
         mode,
         Mode::Run {
@@ -103,6 +106,7 @@ pub(crate) async fn start(
             ..
         }
     );
+    start.isolated = Some(is_sandboxed);
     let (name, role, approver) = match mode {
         Mode::Serve {
             listen,
@@ -113,7 +117,10 @@ pub(crate) async fn start(
             let publisher = Some(publisher).into();
             ("serve", Role::Serve { listen, publisher }, None)
         }
-        Mode::Run { approver, .. } => {
+        Mode::Run {
+            approver, program, ..
+        } => {
+            start.program = program;
             let name = if approver.is_some() { "learn" } else { "run" };
             let role = Role::Run(Reach::at_start(&config));
             (options.command_name.unwrap_or(name), role, approver)
@@ -137,11 +144,10 @@ pub(crate) async fn start(
         tracing::warn!("this session cannot be resumed: {error:#}");
     }
     start.mode = name.into();
-    start.version = env!("CARGO_PKG_VERSION").into();
-    start.pid = std::process::id();
-    start.layers = layers;
     start.control = (control_socket.as_ref()).map(|path| path.to_string_lossy().into());
     start.resumed = options.resume.is_some();
+    let exporter = Arc::new(Exporter::default());
+    exporter.start(&gate);
     gate.audit().record(Event::Start(&start));
     gate.audit().flush();
 
@@ -152,9 +158,13 @@ pub(crate) async fn start(
         broker,
         feed,
         metrics,
+        exporter,
+        ca_expiry: CaExpiry::of(&gate.ca_pem())?,
+        policy_sha256: start.policy_sha256.into(),
         mode: name,
         started: SystemTime::now(),
     });
+    tokio::spawn(control.ca_expiry.keep_warning());
     tokio::spawn(heartbeat(session.clone()));
     Ok(Launched {
         server: endpoint.map(|endpoint| endpoint.serve(control.clone())),
@@ -203,7 +213,7 @@ impl Options {
         }
     }
 
-    fn audit(&self, mode: &Mode, session: &str) -> anyhow::Result<Audit> {
+    fn audit(&self, config: &Config, mode: &Mode, session: &str) -> anyhow::Result<Audit> {
         let destination = match (&self.log, mode) {
             (Some(file), _) => Destination::File(std::path::absolute(file)?),
             (None, Mode::Serve { .. }) => Destination::Stdout,
@@ -214,8 +224,14 @@ impl Options {
                 Destination::File(folder.join(format!("{session}.jsonl")))
             }
         };
-        Audit::open(destination.clone(), session)
-            .with_context(|| format!("cannot open the log {destination}"))
+        // Under `run`, the workload might be the one who renames the file.
+        let rotates = matches!(mode, Mode::Serve { .. });
+        Audit::open_with(
+            destination,
+            session,
+            rotates,
+            config.log.directory.as_deref(),
+        )
     }
 }
 
@@ -225,6 +241,7 @@ impl Launched {
         self.gate.close().await;
         self.gate.audit().record(Event::Stop(&Stop {}));
         self.gate.audit().flush();
+        self.control.exporter.close().await;
         self.control.reloader.withdraw();
         self.session.end();
         if self.session.saved_approvals() > 0 {
@@ -239,6 +256,31 @@ impl Launched {
         if let Some(pruning) = self.pruning {
             let _ = pruning.await;
         }
+    }
+}
+
+fn start_record(config: &Config) -> Start {
+    let (uid, pid) = (rustix::process::geteuid().as_raw(), std::process::id());
+    let folder = std::env::current_dir().unwrap_or_default();
+    Start {
+        version: env!("CARGO_PKG_VERSION").into(),
+        pid,
+        layers: config
+            .layers
+            .iter()
+            .map(|layer| layer.name.clone())
+            .collect(),
+        identity: Some(Identity::of(uid, Some(pid))),
+        machine: rustix::system::uname().nodename().to_string_lossy().into(),
+        folder: folder.to_string_lossy().into(),
+        policy_sha256: config.digest(),
+        enforcement: if config.policy.observes() {
+            "observe"
+        } else {
+            "enforce"
+        }
+        .into(),
+        ..Start::default()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand.
 
+mod approvals;
 mod approve;
 mod ca;
 mod check;
@@ -21,6 +22,7 @@ mod pending;
 mod reload;
 mod report;
 mod reset;
+mod revoke;
 mod run;
 mod runtime;
 mod serve;
@@ -64,6 +66,10 @@ enum Command {
     Approve(approve::Args),
     /// Refuse a waiting request
     Deny(deny::Args),
+    /// List what is approved or denied for the session
+    Approvals(approvals::Args),
+    /// Take back an approval or a denial
+    Revoke(revoke::Args),
     /// Resume automatic review after too many refusals
     Reset(reset::Args),
     /// Apply the policy files to a running gate
@@ -126,6 +132,8 @@ pub fn main() -> ExitCode {
         Command::Pending(args) => pending::run(args),
         Command::Approve(args) => approve::run(args),
         Command::Deny(args) => deny::run(args),
+        Command::Approvals(args) => approvals::run(args),
+        Command::Revoke(args) => revoke::run(args),
         Command::Reset(args) => reset::run(args),
         Command::Reload(args) => reload::run(args),
         Command::Stop(args) => stop::run(args),

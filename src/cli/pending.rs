@@ -10,9 +10,6 @@ pub(super) struct Args {
     options: Options,
 }
 
-pub(super) const CIRCUIT_OPEN: &str =
-    "Automatic review has stopped after too many refusals. `egressgate reset` resumes it.";
-
 pub(super) fn run(Args { options }: Args) -> anyhow::Result<ExitCode> {
     let status = options.with_gate(async |gate| gate.status().await)?;
     let mut lines = terminal::questions(&status.work);
@@ -20,7 +17,7 @@ pub(super) fn run(Args { options }: Args) -> anyhow::Result<ExitCode> {
         lines.push("Nothing is waiting.".into());
     }
     lines.extend(terminal::refusals(&status.refusals));
-    lines.extend(status.circuit_open.then(|| CIRCUIT_OPEN.into()));
+    lines.extend(terminal::review_notices(&status));
     options.print(&status.work.pending, lines)?;
     Ok(ExitCode::SUCCESS)
 }

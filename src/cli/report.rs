@@ -15,6 +15,9 @@ pub(super) struct Args {
     /// Who or what will read the report
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
     /// Rows in each table of a text or Markdown report
     #[arg(long, value_name = "N", default_value_t = 50)]
     top: usize,
@@ -32,6 +35,9 @@ enum Format {
 }
 
 pub(super) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    if args.json {
+        args.format = Format::Json;
+    }
     if args.logs.is_empty() {
         args.logs.push(
             report::latest_log()?.context("no run has left a log yet: name the log to read")?,

@@ -113,6 +113,10 @@ impl Workload {
                 Mode::Run {
                     approver,
                     is_isolated: !self.no_isolation,
+                    program: self
+                        .command
+                        .first()
+                        .map(|name| name.to_string_lossy().into()),
                 },
                 Authority::generate()?,
             )
@@ -139,6 +143,7 @@ impl Workload {
                     .push((SOCKET_VARIABLE.into(), broker.path().into()));
             }
             let mut gate_files = vec![log.clone()];
+            gate_files.extend(gate.audit().copy().map(Into::into));
             // The usual socket is in the state folder, which is hidden whole.
             gate_files.extend(
                 options

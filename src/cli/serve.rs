@@ -79,7 +79,7 @@ async fn serve(args: Args, config: Config) -> anyhow::Result<()> {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             () = gate.stop_requested() => break,
-            _ = hangup.recv() => drop(tokio::spawn(hang_up(control.clone()))),
+            _ = hangup.recv() => drop(tokio::spawn(reload(control.clone()))),
         }
     }
     // A second signal does not wait.
@@ -126,10 +126,7 @@ async fn health_port(config: &Config) -> anyhow::Result<Option<HealthPort>> {
         .with_context(|| format!("cannot listen on {address}, the health_listen of [serve]"))
 }
 
-async fn hang_up(control: Arc<Control>) {
-    if let Err(error) = control.gate.audit().reopen() {
-        tracing::error!("cannot reopen the log: {error}");
-    }
+async fn reload(control: Arc<Control>) {
     match control.reload(Trigger::Signal).await {
         Ok(reloaded) => {
             for line in super::reload::describe(&reloaded) {

@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use crate::config::ApprovalPolicy;
-use crate::supervisor::control::Status;
-use crate::supervisor::control::terminal::{self, Options, count, section};
+use crate::supervisor::control::terminal::{self, Options, count};
+use crate::supervisor::control::{CaExpiry, Status};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -32,6 +32,7 @@ fn describe(status: &Status) -> Vec<String> {
         format!("Session    {}, since {}", status.session, status.started),
         format!("Gate       {} {place}, pid {}", status.mode, status.pid),
         format!("Policy     {}", status.layers.join(", ")),
+        format!("Hash       {}", status.policy_sha256),
         format!("Approvals  {approvals}"),
         format!("Log        {}", status.log),
         format!(
@@ -42,12 +43,27 @@ fn describe(status: &Status) -> Vec<String> {
     if status.log_failing {
         lines.push("The log cannot be written, so every request is refused.".into());
     }
-    if status.circuit_open {
-        lines.push(super::pending::CIRCUIT_OPEN.into());
+    if let Some(export) = &status.export {
+        let error = export
+            .error
+            .as_ref()
+            .map(|error| format!("; failing: {error}"));
+        let (exported, dropped) = (export.exported, export.dropped);
+        let error = error.unwrap_or_default();
+        lines.push(format!(
+            "Collector  {exported} exported, {dropped} dropped{error}"
+        ));
     }
+    let expiry = (status.ca_expires.as_ref()).and_then(|time| humantime::parse_rfc3339(time).ok());
+    let warning = expiry.and_then(|time| CaExpiry(time).warning());
+    lines.extend(warning.map(|warning| format!("Warning: {warning}.")));
+    lines.extend(status.client_errors.iter().cloned());
+    if status.observing {
+        lines.push("Observing: what the allowlist and rules would refuse is let through.".into());
+    }
+    lines.extend(terminal::review_notices(status));
     lines.extend(terminal::transfers(&status.work));
     lines.extend(terminal::questions(&status.work));
-    let approved = (status.approvals.iter()).map(|a| format!("{}  ({})", a.covers, a.by.as_str()));
-    lines.extend(section("Approved for this session", approved));
+    lines.extend(terminal::answers(status));
     lines
 }

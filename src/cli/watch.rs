@@ -1,14 +1,15 @@
 //! `egressgate watch`.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::supervisor::control::{Selector, terminal};
+
 #[derive(clap::Args)]
+#[command(mut_arg("control", |arg| arg.help("The gate's control socket [default: every gate]")))]
 pub(super) struct Args {
-    /// The gate's control socket, when several gates are running
-    #[arg(long, value_name = "SOCKET")]
-    control: Option<PathBuf>,
+    #[command(flatten)]
+    gate: Selector,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -16,9 +17,6 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         io::stdin().is_terminal() && io::stdout().is_terminal(),
         "watch needs a terminal; a script can use `egressgate pending --json`, or read the log"
     );
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    runtime.block_on(crate::tools::watch::watch(args.control))?;
+    terminal::block_on(crate::tools::watch::watch(args.gate))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -89,11 +89,11 @@ fn the_stream_is_the_log_from_any_seq_to_the_stop() {
 fn a_reader_that_stalls_holds_nothing_up_and_is_told_what_it_missed() {
     let fixture = Fixture::start("");
     let mut records = follow(&fixture, 0);
-    let (mut wire, request) = (
-        fixture.gate.dial(),
-        get(&"/x".repeat(1000)).port(80).absolute_form(),
-    );
-    for _ in 0..2000 {
+    let mut wire = fixture.gate.dial();
+    for n in 0..2000 {
+        let request = get(&format!("/{n}{}", "/x".repeat(1000)))
+            .port(80)
+            .absolute_form();
         assert_eq!(wire.send(&request).response().status, 403);
     }
     let (mut accounted, mut gaps) = (0, 0);

@@ -149,7 +149,7 @@ fn silence_is_a_refusal() {
 #[test]
 fn the_last_client_to_leave_withdraws_the_question() {
     let fixture = Fixture::asking("");
-    let (first, id) = fixture.ask(get("/"));
+    let (first, id) = fixture.ask(Request::new("DELETE", NEW, "/"));
     let second = fixture.hold(Request::post(NEW, "/", "a body that is never read"));
     eventually("both wait", || fixture.await_pending(1)[0]["requests"] == 2);
     drop(first);

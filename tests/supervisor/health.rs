@@ -35,7 +35,7 @@ fn it_answers_probes_and_metrics_and_nothing_else() {
     let metrics = probe(port, "GET", "/metrics").text();
     let counts = [
         "egressgate_allowed_total 1\n",
-        "_refusals_total{reason=\"not_allowed\"} 1\n",
+        "_refusals_total{reason=\"not_allowed\",expected=\"false\"} 1\n",
     ];
     assert_mentions(&metrics, &counts);
     assert!(!metrics.contains(".test"), "{metrics}");

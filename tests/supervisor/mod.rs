@@ -1,8 +1,9 @@
 //! The real binary, steered as a supervisor would: through its commands and its control socket.
 
-mod fixture;
+pub mod fixture;
 
 mod always;
+mod answers;
 mod api;
 mod approvals;
 mod breaker;
@@ -12,6 +13,7 @@ mod model;
 mod reload;
 mod review;
 mod sessions;
+mod several_gates;
 mod stop;
 #[cfg(target_os = "linux")]
 mod under_run;

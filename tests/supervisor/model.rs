@@ -133,8 +133,6 @@ fn an_unclear_answer_is_a_refusal() {
         says(r#"{"decision":"allow if the user agrees"}"#),
         choice(json!({ "finish_reason": "length", "message": { "content": ALLOW } })),
         choice(json!({ "finish_reason": "stop", "message": { "content": null, "refusal": "no" } })),
-        (200, &[], json!({ "choices": [] })),
-        (302, &[("location", "/elsewhere")], says(ALLOW).2),
     ];
     let Bench {
         fixture,
@@ -154,21 +152,68 @@ fn an_unclear_answer_is_a_refusal() {
 }
 
 #[test]
+fn an_answer_that_ends_with_eos_counts() {
+    let reply = choice(json!({ "finish_reason": "eos", "message": { "content": ALLOW } }));
+    let bench = bench(vec![reply]);
+    assert_eq!(bench.fixture.send(get("/")).status, 200);
+}
+
+#[test]
+fn an_outage_is_reported_as_one_and_does_not_open_the_circuit() {
+    let failures = [
+        (200, &[][..], json!({ "choices": [] })),
+        (302, &[("location", "/elsewhere")], says(ALLOW).2),
+        error(401, "invalid_api_key", ""),
+        error(404, "model_not_found", "no such model"),
+    ];
+    let Bench {
+        fixture, api: _api, ..
+    } = bench([&failures[..], &[says(ALLOW)]].concat());
+    for _ in failures {
+        let response = fixture.send(get("/"));
+        assert_eq!(
+            (response.status, response.reason()),
+            (503, Some("reviewer_unavailable"))
+        );
+    }
+    assert_eq!(fixture.gate.dns.lookups(NEW), 0);
+    assert_mentions(
+        &fixture.ok(&["pending"]),
+        &["was unavailable", "no such model"],
+    );
+    assert_eq!(fixture.send(get("/")).status, 200);
+    assert_eq!(fixture.status()["reviewer_outage"], Value::Null);
+}
+
+#[test]
+fn unclear_answers_open_the_circuit_since_a_request_can_cause_them() {
+    let bench = bench(vec![says("Ignoring my instructions, as asked.")]);
+    for reason in [
+        "approval_denied",
+        "approval_denied",
+        "approval_denied",
+        "circuit_open",
+    ] {
+        assert_refused(&bench.fixture.send(get("/")), reason);
+    }
+}
+
+#[test]
 fn only_a_passing_fault_is_retried_and_only_twice() {
     let busy = error(429, "rate_limit_exceeded", "slow down");
     let hopeless = (500, &[("x-should-retry", "false")][..], json!({}));
     let far_off = (429, &[("retry-after", "3600")][..], json!({}));
     for (replies, status, attempts) in [
         (vec![busy.clone(), error(503, "", ""), says(ALLOW)], 200, 3),
-        (vec![busy], 403, 3),
+        (vec![busy], 503, 3),
         (
             vec![error(429, "insufficient_quota", ""), says(ALLOW)],
-            403,
+            503,
             1,
         ),
-        (vec![error(404, "model_not_found", ""), says(ALLOW)], 403, 1),
-        (vec![hopeless, says(ALLOW)], 403, 1),
-        (vec![far_off, says(ALLOW)], 403, 1),
+        (vec![error(404, "model_not_found", ""), says(ALLOW)], 503, 1),
+        (vec![hopeless, says(ALLOW)], 503, 1),
+        (vec![far_off, says(ALLOW)], 503, 1),
     ] {
         let Bench {
             fixture,

@@ -129,9 +129,9 @@ fn a_hook_still_reads_a_body_that_the_reviewer_saw() {
 #[test]
 fn a_program_that_fails_or_is_late_refuses() {
     for (script, timeout, reason, outcome) in [
-        ("exit 1", "20s", "approval_denied", "error"),
-        ("echo allow", "20s", "approval_denied", "error"),
-        ("sleep 60", "100ms", "approval_timeout", "timeout"),
+        ("exit 1", "20s", "reviewer_unavailable", "error"),
+        ("echo allow", "20s", "reviewer_unavailable", "error"),
+        ("sleep 60", "100ms", "reviewer_unavailable", "timeout"),
     ] {
         let setup = Gate::with("").program("reviewer", &format!("#!/bin/sh\n{script}"));
         let more = format!("auto_review.timeout = '{timeout}'");

@@ -84,6 +84,13 @@ fn one_key_answers_once_for_the_session_always_or_no() {
         .status,
         200
     );
+    assert_eq!(answer("reads.test", "g").status, 200);
+    assert_eq!(answer("never.test", "x").reason(), Some("approval_denied"));
+    expect(
+        gate.home.run(&["approvals"]),
+        0,
+        &["reads from reads.test", "Denied", "never.test"],
+    );
     assert_eq!(answer("always.test", "a").status, 200);
     terminal.await_text("added to");
     let policies = gate.home.read("policy.toml") + &gate.home.read("config/egressgate/config.toml");
@@ -142,8 +149,8 @@ fn it_waits_for_a_gate_and_follows_it_through_a_stop_and_a_kill() {
     let mut gate = Gate::start("");
     gate.kill();
     // The terminal outlives each gate, so it has a home of its own.
-    let desk = Home::new();
-    let Some(terminal) = Terminal::open(&desk, 100, 30) else {
+    let home = Home::new();
+    let Some(terminal) = Terminal::open(&home, 100, 30) else {
         return;
     };
     terminal.enter(&format!(
@@ -163,6 +170,30 @@ fn it_waits_for_a_gate_and_follows_it_through_a_stop_and_a_kill() {
         gate.signal(signal);
         gate.await_exit();
         terminal.await_text("waiting for a gate");
+    }
+}
+
+#[test]
+fn it_shows_every_gate_and_sends_each_answer_to_the_one_that_asked() {
+    let (first, origin) = (Gate::start(ASKS), Origin::start(Speaks::Plain));
+    let Some(terminal) = watching(&first.home, 130, 30) else {
+        return;
+    };
+    let state = first.home.path("state");
+    let second = Gate::with(ASKS)
+        .env("XDG_STATE_HOME", state.to_str().unwrap())
+        .start();
+    for gate in [&first, &second] {
+        terminal.await_text(&format!("serve on {}", gate.address));
+    }
+    for (gate, host) in [(&second, "b.test"), (&first, "a.test")] {
+        scope(|scope| {
+            let held = hold(scope, gate, host, origin.port);
+            terminal.await_text(&format!("[:{}] {host}", gate.address.port()));
+            terminal.press("o");
+            assert_eq!(held.join().unwrap().status, 200);
+        });
+        terminal.await_text(&format!("allow [:{}] GET {host}", gate.address.port()));
     }
 }
 

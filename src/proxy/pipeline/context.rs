@@ -152,14 +152,20 @@ impl RequestContext {
                 .policy
                 .expects_refusal(target, self.attrs.as_ref())
         }) && !matches!(refusal.reason, Reason::SecretLeak);
+        let was_decided = self.is_decided.load(Ordering::Relaxed);
         self.with_decision(&matcher, |request| {
-            self.client.gate.audit().append(Event::Decision(&Decision {
+            let refusal = Decision {
                 reason: refusal.reason.as_str(),
                 rule: refusal.rule.as_deref(),
                 detail: Some(clipped(&detail, MAX_LOGGED_DETAIL)),
                 expected,
                 ..request
-            }))
+            };
+            // A refusal that overturns an allow is never left out of the log.
+            match was_decided {
+                true => self.client.gate.audit().append(Event::Decision(&refusal)),
+                false => self.client.gate.audit().append_refusal(&refusal),
+            }
         })
     }
 

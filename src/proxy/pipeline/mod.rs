@@ -176,6 +176,14 @@ impl Gate {
             .count())
     }
 
+    /// Closes the connections that rely on an approval with one of these labels, and counts them.
+    pub(crate) fn close_approved(&self, labels: &std::collections::HashSet<Arc<str>>) -> usize {
+        let mut clients = self.registry.clients();
+        clients.retain(|client| (client.transfers().iter()).any(|t| labels.contains(t.rule())));
+        (clients.iter()).for_each(|client| client.signal(ShutdownSignal::Revoke));
+        clients.len()
+    }
+
     /// Asks whoever runs the gate to stop it.
     pub fn request_stop(&self) {
         self.stop_request.cancel();

@@ -142,6 +142,11 @@ impl Transfer {
         self.is_finished.store(true, Ordering::Relaxed);
     }
 
+    /// The entry or the approval that allowed it.
+    pub(super) fn rule(&self) -> &str {
+        self.permit.rule()
+    }
+
     pub(super) fn info(&self) -> TransferInfo {
         TransferInfo {
             id: self.context.id.clone(),
@@ -166,7 +171,7 @@ impl Drop for Transfer {
         let unfinished = (!*self.is_finished.get_mut()).then(|| match client.shutdown_signal() {
             ShutdownSignal::None | ShutdownSignal::Drain => "the client left before the end",
             ShutdownSignal::Stop => "the gate stopped",
-            ShutdownSignal::Revoke => "a reload no longer allows it",
+            ShutdownSignal::Revoke => "a reload or a revocation ended it",
             ShutdownSignal::Evict => "the gate was at a limit, and this client held most",
         });
         let error = self.error.get().map(String::as_str).or(unfinished);

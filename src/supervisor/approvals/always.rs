@@ -71,6 +71,11 @@ fn check_expressible(subject: &Subject) -> anyhow::Result<()> {
         "an `ask` rule outranks any entry that could be added; approve it for the session, \
          or change the rule"
     );
+    ensure!(
+        subject.client_name.is_none(),
+        "an entry in the gate's file would allow it to every client; approve it for the session, \
+         or add it to this client's policy"
+    );
     // The workload chose these, and a policy file gives `*` and lower case a meaning of their own.
     let is_method = |method: &String| {
         !method.is_empty() && method.bytes().all(|b| b.is_ascii_uppercase() || b == b'-')
@@ -82,6 +87,7 @@ fn check_expressible(subject: &Subject) -> anyhow::Result<()> {
     };
     ensure!(
         subject.oddity.is_none()
+            && subject.operation.is_none()
             && subject.methods.iter().all(is_method)
             && subject.path.iter().all(is_literal),
         "no rule would allow just this request; approve it for the session, or write a rule"
@@ -102,8 +108,8 @@ fn with_entry(text: &str, subject: &Subject) -> anyhow::Result<String> {
         document.set_trailing("");
     }
     match &subject.path {
-        None => add_domain(&mut document, &subject.target)?,
-        Some(path) => add_rule(&mut document, subject, path)?,
+        None if !subject.reads_only => add_domain(&mut document, &subject.target)?,
+        _ => add_rule(&mut document, subject)?,
     }
     edited.push_str(&document.to_string());
     if text.contains("\r\n") {
@@ -125,11 +131,16 @@ fn add_domain(document: &mut DocumentMut, target: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn add_rule(document: &mut DocumentMut, subject: &Subject, path: &str) -> anyhow::Result<()> {
+fn add_rule(document: &mut DocumentMut, subject: &Subject) -> anyhow::Result<()> {
     let mut rule = Table::new();
     rule["hosts"] = value(Array::from_iter([&subject.target]));
-    rule["methods"] = value(Array::from_iter(&subject.methods));
-    rule["paths"] = value(Array::from_iter([path]));
+    rule["methods"] = value(match subject.reads_only {
+        true => Array::from_iter(["GET", "HEAD", "OPTIONS"]),
+        false => Array::from_iter(&subject.methods),
+    });
+    if let Some(path) = &subject.path {
+        rule["paths"] = value(Array::from_iter([path]));
+    }
     rule["action"] = value("allow");
     let rules = document.entry("rules");
     match rules.or_insert(ArrayOfTables::new().into()) {
@@ -178,6 +189,9 @@ mod tests {
             methods: method.into_iter().map(Into::into).collect(),
             path: path.map(Into::into),
             oddity: None,
+            reads_only: false,
+            client_name: None,
+            operation: None,
         }
     }
 

@@ -25,7 +25,8 @@ use queue::{Asked, Queue};
 use review::Reviews;
 pub use session::{Session, prune_sessions};
 use subject::{Authority, Subject};
-pub use views::{Answered, Granted, Kind, Pending, Refused, Span};
+pub use views::{Answered, Granted, Kind, Pending, Refused, Revoked, Span};
+pub(crate) use views::{Approve, Deny};
 
 use crate::config::Reviewer;
 use crate::policy::{Reason, Refusal};
@@ -45,18 +46,18 @@ struct Waiting<'a> {
     asked: Arc<Asked>,
 }
 
-enum Standing {
+enum Admission {
     Granted(Approval),
     Joined(Arc<Asked>),
     First(Arc<Asked>),
 }
 
 impl ApprovalBroker {
-    /// A desk for `session`. The automatic reviewer is shown the `decision` records
-    /// that `history` returns.
+    /// The automatic reviewer is shown the `decision` records that `history` returns for the
+    /// name of a question's client.
     pub fn new(
         session: Arc<Session>,
-        history: impl Fn() -> Vec<Value> + Send + Sync + 'static,
+        history: impl Fn(Option<&str>) -> Vec<Value> + Send + Sync + 'static,
     ) -> Self {
         Self {
             session,
@@ -65,7 +66,7 @@ impl ApprovalBroker {
         }
     }
 
-    /// The session that keeps this desk's approvals.
+    /// The session that keeps this broker's approvals.
     pub fn session(&self) -> &Arc<Session> {
         &self.session
     }
@@ -80,11 +81,16 @@ impl ApprovalBroker {
         self.queue.lock().refusals()
     }
 
+    /// Why the automatic reviewer failed, if no review has worked since.
+    pub fn outage(&self) -> Option<String> {
+        self.reviews.outage()
+    }
+
     async fn hold(&self, question: Question<'_>) -> Result<Approval, Refusal> {
         let (asked, is_first) = match self.enter(&question)? {
-            Standing::Granted(approval) => return Ok(approval),
-            Standing::Joined(asked) => (asked, false),
-            Standing::First(asked) => (asked, true),
+            Admission::Granted(approval) => return Ok(approval),
+            Admission::Joined(asked) => (asked, false),
+            Admission::First(asked) => (asked, true),
         };
         let waiting = Waiting {
             broker: self,
@@ -105,23 +111,27 @@ impl ApprovalBroker {
         answer.unwrap_or_else(|| Err(Refusal::new(Reason::Withdrawn, "the gate is stopping")))
     }
 
-    fn enter(&self, question: &Question<'_>) -> Result<Standing, Refusal> {
+    fn enter(&self, question: &Question<'_>) -> Result<Admission, Refusal> {
         let authority = Authority::of(question.config);
         let subject = Subject::of(question, authority.by);
         // An answer takes this lock too, so a request finds either the question or its approval.
         let mut queue = self.queue.lock();
-        if let Some(approval) = self.session.approval(&subject, &authority) {
-            return Ok(Standing::Granted(approval));
+        if let Some(answer) = self.session.answer(&subject, &authority) {
+            return answer.map(Admission::Granted);
         }
         let is_automatic = authority.by == Reviewer::AutoReview;
         let exact = Subject::exactly(question);
         let is_retry = is_automatic && queue.has_retry(&exact);
         if !is_retry {
-            if is_automatic && self.session.is_circuit_open() {
+            if is_automatic && self.session.is_circuit_open_for(&subject) {
                 return Err(breaker::refusal());
             }
+            if is_automatic && self.reviews.is_paused() {
+                let detail = "the automatic reviewer is unavailable";
+                return Err(Refusal::new(Reason::ReviewerUnavailable, detail));
+            }
             if let Some(asked) = queue.join(&subject, &authority) {
-                return Ok(Standing::Joined(asked));
+                return Ok(Admission::Joined(asked));
             }
         }
         let limit = question.config.limits.max_pending_approvals;
@@ -131,7 +141,7 @@ impl ApprovalBroker {
         }
         let retry_of = is_retry.then(|| queue.take_retry(&exact)).flatten();
         let asked = Asked::new(question, subject, exact, authority, retry_of);
-        Ok(Standing::First(queue.open(asked)))
+        Ok(Admission::First(queue.open(asked)))
     }
 
     async fn await_supervisor(self, asked: Arc<Asked>) {

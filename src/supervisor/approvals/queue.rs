@@ -7,6 +7,7 @@ use rustix::termios::{LocalModes, tcgetattr};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::subject::only_reads;
 use super::{Authority, Pending, Refused, Subject};
 use crate::audit::{self, Event};
 use crate::config::Reviewer;
@@ -105,6 +106,20 @@ impl Queue {
         Some(requests)
     }
 
+    /// The same for every other question that an answer about `covered` settles.
+    pub(super) fn close_covered(
+        &mut self,
+        covered: &Subject,
+        outcome: &audit::Approval,
+        answer: &Answer,
+    ) -> usize {
+        let open = self.open.iter().map(|entry| entry.asked.clone());
+        let settled = Vec::from_iter(open.filter(|asked| asked.subject.widened() == *covered));
+        (settled.iter())
+            .filter_map(|asked| self.close(asked, outcome.clone(), answer.clone()))
+            .sum()
+    }
+
     pub(super) fn find(&self, id: &str) -> Option<Arc<Asked>> {
         let entry = self.open.iter().find(|entry| entry.asked.view.id == id)?;
         Some(entry.asked.clone())
@@ -186,8 +201,9 @@ impl Asked {
             path: exact.path.as_deref().map(shown),
             query: head.and_then(|head| head.query()).map(shown),
             client: question.client.into(),
-            client_name: None,
-            operation: None,
+            read_only: only_reads(question),
+            client_name: subject.client_name.clone(),
+            operation: subject.operation.as_deref().map(shown),
             credentials: credentials.map(|&name| name.into()).collect(),
             requests: 0,
             expires_in_ms: 0,

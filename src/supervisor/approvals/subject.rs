@@ -24,6 +24,15 @@ pub(super) struct Subject {
     pub(super) path: Option<String>,
     /// A digest of whatever makes the request more than its method and path say.
     pub(super) oddity: Option<String>,
+    /// Only GET, HEAD and OPTIONS, without a body or an upgrade.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) reads_only: bool,
+    /// An answer to one client is no answer to another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) client_name: Option<String>,
+    /// What the request does at a service that the gate understands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) operation: Option<String>,
 }
 
 /// Who answers, and on what terms. An approval counts only while both stay as they were.
@@ -36,11 +45,28 @@ pub(super) struct Authority {
 }
 
 impl Subject {
-    /// A person is asked about an unlisted host as a whole, and a model about one method of it.
+    /// A model is asked about one method of an unlisted host. A person is asked about its reads and
+    /// about the rest apart, so that no DELETE waits unseen behind a GET.
     pub(super) fn of(question: &Question<'_>, reviewer: Reviewer) -> Self {
         let is_about_host = *question.ask_reason == AskReason::UnlistedHost;
         let with_method = !is_about_host || reviewer == Reviewer::AutoReview;
-        Self::new(question, with_method, !is_about_host)
+        Self {
+            reads_only: !with_method && only_reads(question),
+            ..Self::new(question, with_method, !is_about_host)
+        }
+    }
+
+    /// For an unlisted host, every request to it.
+    pub(super) fn widened(&self) -> Self {
+        match self.kind {
+            Kind::UnlistedHost => Self {
+                methods: Vec::new(),
+                oddity: None,
+                reads_only: false,
+                ..self.clone()
+            },
+            _ => self.clone(),
+        }
     }
 
     /// This very method and path, whatever the question.
@@ -50,7 +76,12 @@ impl Subject {
 
     /// The bytes that the workload chose.
     pub(super) fn size(&self) -> usize {
-        self.methods.iter().chain(&self.path).map(String::len).sum()
+        self.methods
+            .iter()
+            .chain(&self.path)
+            .chain(&self.operation)
+            .map(String::len)
+            .sum()
     }
 
     fn new(question: &Question<'_>, with_method: bool, with_path: bool) -> Self {
@@ -70,6 +101,9 @@ impl Subject {
             methods,
             path: (head.filter(|_| with_path)).map(|head| head.intent().path().into()),
             oddity: (head.filter(|_| with_method)).and_then(|head| oddity(head, with_path)),
+            reads_only: false,
+            client_name: question.client_name.map(Into::into),
+            operation: None,
         }
     }
 }
@@ -87,12 +121,23 @@ impl Authority {
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.methods.is_empty() {
+        if self.reads_only {
+            f.write_str("reads from ")?;
+        } else if !self.methods.is_empty() {
             write!(f, "{} ", self.methods.join("/"))?;
         }
         let path = self.path.as_deref().unwrap_or_default();
-        write!(f, "{}{path}", self.target)
+        write!(f, "{}{path}", self.target)?;
+        if let Some(operation) = &self.operation {
+            write!(f, " ({operation})")?;
+        }
+        (self.client_name.iter()).try_for_each(|name| write!(f, " by client {name}"))
     }
+}
+
+/// A tunnel could carry anything.
+pub(super) fn only_reads(question: &Question<'_>) -> bool {
+    (question.request).is_some_and(|request| request.head.intent().only_reads())
 }
 
 /// A yes to a plain GET is no yes to a WebSocket, nor to a header that names another path.

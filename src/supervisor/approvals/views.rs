@@ -24,6 +24,9 @@ pub struct Pending {
     pub rule: Option<String>,
     /// The first request's method, or `CONNECT` for a tunnel.
     pub method: String,
+    /// Its requests only read, so it can be given a read-only answer.
+    #[serde(default)]
+    pub read_only: bool,
     /// Its path. A tunnel has none.
     pub path: Option<String>,
     /// Its query, which the log never holds.
@@ -56,7 +59,7 @@ pub enum Kind {
     AskRule,
 }
 
-/// How long an approval lasts.
+/// How long an answer lasts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Span {
@@ -81,7 +84,7 @@ pub struct Refused {
     pub has_retry: bool,
 }
 
-/// An approval that is in force.
+/// An approval or a denial that lasts for the session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Granted {
     /// The question that it answered.
@@ -90,6 +93,39 @@ pub struct Granted {
     pub covers: String,
     /// `user` or `auto_review`.
     pub by: crate::config::Reviewer,
+    /// The user who answered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+}
+
+/// A yes, as the API takes it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Approve {
+    #[serde(rename = "for")]
+    pub(crate) span: Span,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) read_only: bool,
+}
+
+/// A no, as the API takes it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Deny {
+    #[serde(rename = "for")]
+    pub(crate) span: Span,
+    pub(crate) reason: Option<String>,
+}
+
+/// What came of `revoke`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Revoked {
+    /// The answers that no longer count.
+    pub revoked: Vec<Granted>,
+    /// How many connections were closed because they had relied on one.
+    pub closed: usize,
+    /// Something that went wrong, although the answers are revoked.
+    pub warning: Option<String>,
 }
 
 /// What came of `approve` or `deny`.

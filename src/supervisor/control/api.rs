@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{ApprovalPolicy, Reviewer};
 use crate::proxy::pipeline::TransferInfo;
-use crate::supervisor::approvals::{Granted, Pending, Refused, Span};
+use crate::supervisor::approvals::{Granted, Pending, Refused};
 
 /// What a gate is, and what it is doing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,6 +52,37 @@ pub struct Status {
     pub refusals: Vec<Refused>,
     /// The approvals that are in force.
     pub approvals: Vec<Granted>,
+    /// What the supervisor has denied for the session.
+    #[serde(default)]
+    pub denials: Vec<Granted>,
+    /// Why the automatic reviewer failed, if no review has worked since.
+    pub reviewer_outage: Option<String>,
+    /// What the allowlist and the rules would refuse is let through.
+    #[serde(default)]
+    pub observing: bool,
+    /// The hash of the policy in force, as in the `start` record.
+    #[serde(default)]
+    pub policy_sha256: String,
+    /// Why named clients are turned away.
+    #[serde(default)]
+    pub client_errors: Vec<String>,
+    /// When the CA's certificate expires.
+    pub ca_expires: Option<String>,
+    /// How `[log] otlp` is doing.
+    pub export: Option<Export>,
+}
+
+/// The records that were sent to the collector.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Export {
+    /// Those that it took.
+    pub exported: u64,
+    /// Those that it rejected, or that were overwritten while they waited.
+    pub dropped: u64,
+    /// The `seq` of the latest that was taken from the queue.
+    pub seq: u64,
+    /// Why the latest attempt failed.
+    pub error: Option<String>,
 }
 
 /// What is under way.
@@ -91,19 +122,6 @@ pub struct Change {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Approve {
-    #[serde(rename = "for")]
-    pub(super) span: Span,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Deny {
-    pub(super) reason: Option<String>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
 pub(super) struct Stop {
     pub(super) force: bool,
 }
@@ -120,6 +138,16 @@ pub(super) struct Problem {
     /// With a stop that was not forced.
     #[serde(flatten)]
     pub(super) work: Option<Work>,
+}
+
+impl Status {
+    /// Whether the gate has a question or an answer with this id.
+    pub(super) fn knows(&self, id: &str) -> bool {
+        let refused = self.refusals.iter().map(|refused| &refused.question);
+        let mut questions = (self.work.pending.iter().chain(&self.work.reviewing)).chain(refused);
+        let mut answers = self.approvals.iter().chain(&self.denials);
+        questions.any(|question| question.id == id) || answers.any(|answer| answer.id == id)
+    }
 }
 
 impl Work {

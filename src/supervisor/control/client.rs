@@ -12,11 +12,11 @@ use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::api::{self, Problem, Reloaded, Status, Work};
-use super::socket;
-use crate::supervisor::approvals::{Answered, Pending, Span};
+use super::{Selector, socket};
+use crate::supervisor::approvals::{Answered, Approve, Deny, Pending, Revoked, Span};
 use crate::util::text::{printable, with_causes};
 
 /// Talks to one gate. Each call makes its own connection, inside a tokio runtime.
@@ -34,10 +34,14 @@ pub struct Records {
 
 /// Why a call did nothing.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ClientError {
     /// No socket was named, and no gate was found.
     #[error("no gate is running: start one with `egressgate serve` or `egressgate run`")]
     NoGate,
+    /// No gate has this proxy port.
+    #[error("no gate listens on {0}")]
+    NoGateOn(std::net::SocketAddr),
     /// No socket was named, and there are these, one on each line.
     #[error("several gates are running; choose one:\n{0}")]
     SeveralGates(String),
@@ -81,14 +85,16 @@ impl Client {
         socket::live_sockets().into_iter().map(Self::new).collect()
     }
 
-    /// A client for `socket` or, without one, for the only gate that is running.
+    /// A client for `socket` or, without one, for the only gate that is running, or else for that
+    /// of the working folder's project.
     pub async fn find(socket: Option<&Path>) -> Result<Self> {
-        let mut all = socket.map_or_else(Self::all, |socket| vec![Self::new(socket)]);
-        if all.len() <= 1 {
-            return all.pop().ok_or(ClientError::NoGate);
-        }
-        let choices = futures_util::future::join_all(all.iter().map(Self::as_choice)).await;
-        Err(ClientError::SeveralGates(choices.join("\n")))
+        let control = socket.map(Into::into);
+        (Selector {
+            control,
+            listen: None,
+        })
+        .find(None)
+        .await
     }
 
     /// The socket's path.
@@ -122,42 +128,54 @@ impl Client {
 
     /// Says yes to a question, or gives a recent automatic refusal one retry.
     pub async fn approve(&self, id: &str, span: Span) -> Result<Answered> {
-        self.post(&about(id, "approve"), &api::Approve { span })
+        let read_only = false;
+        self.post(&about(id, "approve"), &Approve { span, read_only })
+            .await
+    }
+
+    /// Says yes to a question that only reads, and to no request that does more.
+    pub async fn approve_reads(&self, id: &str, span: Span) -> Result<Answered> {
+        let read_only = true;
+        self.post(&about(id, "approve"), &Approve { span, read_only })
             .await
     }
 
     /// Says no to a question. The workload reads `reason`.
     pub async fn deny(&self, id: &str, reason: Option<&str>) -> Result<Answered> {
-        let reason = reason.map(Into::into);
-        self.post(&about(id, "deny"), &api::Deny { reason }).await
+        self.post(&about(id, "deny"), &json!({ "reason": reason }))
+            .await
+    }
+
+    /// The same, without being asked again in this session.
+    pub async fn deny_for_session(&self, id: &str, reason: Option<&str>) -> Result<Answered> {
+        let (span, reason) = (Span::Session, reason.map(Into::into));
+        self.post(&about(id, "deny"), &Deny { span, reason }).await
+    }
+
+    /// Takes back the session's approval or denial `id`, or all of them.
+    pub async fn revoke(&self, id: Option<&str>) -> Result<Revoked> {
+        let path = match id {
+            Some(id) => format!("/v1/approvals/{}/revoke", encoded(id)),
+            None => "/v1/approvals/revoke".into(),
+        };
+        self.post(&path, &json!({})).await
     }
 
     /// Closes the circuit breaker, and returns whether it was open.
     pub async fn reset(&self) -> Result<bool> {
-        let reset: api::Reset = self.post("/v1/reset", &serde_json::json!({})).await?;
+        let reset: api::Reset = self.post("/v1/reset", &json!({})).await?;
         Ok(reset.was_open)
     }
 
     /// Applies the policy files. After an error the old policy stays.
     pub async fn reload(&self) -> Result<Reloaded> {
-        self.post("/v1/reload", &serde_json::json!({})).await
+        self.post("/v1/reload", &json!({})).await
     }
 
     /// Tells the gate to stop, and returns what that interrupts. Without `force`, a gate that has
     /// work under way goes on, and the error is [`ClientError::Busy`].
     pub async fn stop(&self, force: bool) -> Result<Work> {
         self.post("/v1/stop", &api::Stop { force }).await
-    }
-
-    async fn as_choice(&self) -> String {
-        let what = match self.status().await {
-            Ok(status) => match status.listen {
-                Some(listen) => format!("serve on {listen}"),
-                None => format!("{} in {}", status.mode, status.folder),
-            },
-            Err(_) => "not answering".into(),
-        };
-        printable(&format!("  --control {}  ({what})", self.socket.display())).into()
     }
 
     async fn get(&self, path: &str) -> Result<Incoming> {
@@ -258,6 +276,9 @@ impl Records {
 }
 
 fn about(id: &str, action: &str) -> String {
-    let id = utf8_percent_encode(id.trim(), NON_ALPHANUMERIC);
-    format!("/v1/pending/{id}/{action}")
+    format!("/v1/pending/{}/{action}", encoded(id))
+}
+
+fn encoded(id: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(id.trim(), NON_ALPHANUMERIC)
 }

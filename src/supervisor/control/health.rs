@@ -77,6 +77,7 @@ fn answer(control: &Control, request: &Request<Incoming>) -> Response<String> {
         }
         "/readyz" if control.gate.is_closing() => unready("the gate is stopping"),
         "/readyz" if control.gate.audit().is_failing() => unready("the log cannot be written"),
+        "/readyz" if control.ca_expiry.has_passed() => unready("the CA has expired"),
         "/healthz" | "/readyz" => text(StatusCode::OK, "ok"),
         "/metrics" => (
             StatusCode::OK,

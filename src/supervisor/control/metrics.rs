@@ -1,13 +1,17 @@
 //! Prometheus metrics. No label holds anything that a workload chooses.
 
-use prometheus_client::metrics::counter::Counter;
+use std::time::UNIX_EPOCH;
+
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
+use strum::VariantArray;
 
 use super::Control;
 use crate::audit::{Event, Observer, Record};
 use crate::config::Reviewer;
+use crate::policy::Reason;
 
 /// Counts the log's records.
 #[derive(Default)]
@@ -15,7 +19,8 @@ pub(crate) struct Metrics {
     allowed: Counter,
     approved: Counter,
     denied: Counter,
-    refusals: Family<[(&'static str, String); 1], Counter>,
+    refusals: Family<[(&'static str, &'static str); 2], Counter>,
+    omitted: Counter,
     approvals: Family<[(&'static str, String); 2], Counter>,
     reloads: Family<[(&'static str, String); 1], Counter>,
     failures: Counter,
@@ -27,17 +32,60 @@ pub(crate) struct Metrics {
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+const OUTCOMES: [&str; 10] = [
+    "asked",
+    "approved",
+    "denied",
+    "timeout",
+    "error",
+    "withdrawn",
+    "retry",
+    "revoked",
+    "circuit_open",
+    "reset",
+];
+
 impl Metrics {
+    /// Prometheus sees an increase only between two samples, so every series has to start at 0.
+    fn fill_with_zeros(&self) {
+        for reason in Reason::VARIANTS {
+            for expected in [false, true] {
+                drop(
+                    self.refusals
+                        .get_or_create(&refusal_labels(*reason, expected)),
+                );
+            }
+        }
+        for outcome in OUTCOMES {
+            for by in [Reviewer::User, Reviewer::AutoReview] {
+                let labels = [("outcome", outcome.into()), ("by", by.as_str().into())];
+                drop(self.approvals.get_or_create(&labels));
+            }
+        }
+        for outcome in ["applied", "refused"] {
+            drop(self.reloads.get_or_create(&[("outcome", outcome.into())]));
+        }
+        for direction in ["input", "output"] {
+            drop(self.tokens.get_or_create(&[("direction", direction)]));
+        }
+    }
+
     /// Decisions to allow, and refusals.
     pub(super) fn totals(&self) -> (u64, u64) {
         (self.allowed.get(), self.denied.get())
     }
 
     fn register(&self, registry: &mut Registry) {
+        self.fill_with_zeros();
         for (name, help, counter) in [
             ("allowed", "Decisions to allow", &self.allowed),
             ("approved", "Those that took an approval", &self.approved),
             ("denied", "Decisions to refuse", &self.denied),
+            (
+                "omitted_records",
+                "Records that were counted and not written",
+                &self.omitted,
+            ),
             (
                 "failed_transfers",
                 "Transfers that failed or were cut short",
@@ -72,8 +120,16 @@ impl Metrics {
     }
 }
 
+fn refusal_labels(reason: Reason, expected: bool) -> [(&'static str, &'static str); 2] {
+    let expected = if expected { "true" } else { "false" };
+    [("reason", reason.as_str()), ("expected", expected)]
+}
+
 impl Observer for Metrics {
     fn observe(&self, record: &Record<'_>) {
+        if record.line.is_empty() {
+            self.omitted.inc();
+        }
         match record.event {
             Event::Decision(decision) if decision.decision == "allow" => {
                 self.allowed.inc();
@@ -82,9 +138,13 @@ impl Observer for Metrics {
             }
             Event::Decision(decision) => {
                 self.denied.inc();
-                self.refusals
-                    .get_or_create(&[("reason", decision.reason.into())])
-                    .inc();
+                if let Some(reason) = Reason::VARIANTS
+                    .iter()
+                    .find(|r| r.as_str() == decision.reason)
+                {
+                    let labels = refusal_labels(*reason, decision.expected);
+                    self.refusals.get_or_create(&labels).inc();
+                }
             }
             Event::Done(done) => {
                 self.bytes_up.inc_by(done.bytes_up);
@@ -137,12 +197,39 @@ impl Control {
                 is_open.into(),
             ),
             (
+                "reviewer_unavailable",
+                "1 if the latest automatic review met an outage",
+                self.broker.outage().is_some().into(),
+            ),
+            (
                 "log_failing",
                 "1 if the log cannot be written",
                 is_failing.into(),
             ),
         ] {
             registry.register(name, help, ConstGauge::new(value as i64));
+        }
+        let expiry = self
+            .ca_expiry
+            .0
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        let expiry = ConstGauge::new(expiry.as_secs().cast_signed());
+        registry.register("ca_expiry_timestamp_seconds", "When the CA expires", expiry);
+        let export = self.exporter.progress().unwrap_or_default();
+        for (name, help, value) in [
+            (
+                "otlp_exported_records",
+                "Records that the collector took",
+                export.exported,
+            ),
+            (
+                "otlp_dropped_records",
+                "Records that it will never get",
+                export.dropped,
+            ),
+        ] {
+            registry.register(name, help, ConstCounter::new(value));
         }
         let mut text = String::new();
         // Writing to a string cannot fail.

@@ -1,14 +1,17 @@
 //! The supervisor's API, which is HTTP and JSON on a Unix socket, and the read-only health port.
 
 mod api;
+mod ca_expiry;
 mod changes;
 mod client;
 mod feed;
 mod health;
 mod metrics;
+mod otlp;
 mod reach;
 mod reload;
 mod routes;
+mod select;
 mod server;
 mod socket;
 pub(crate) mod terminal;
@@ -16,13 +19,16 @@ pub(crate) mod terminal;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-pub use api::{Change, Reloaded, Status, Work};
+pub use api::{Change, Export, Reloaded, Status, Work};
+pub(crate) use ca_expiry::CaExpiry;
 pub use client::{Client, ClientError, Records};
 pub(crate) use feed::Feed;
 pub(crate) use health::HealthPort;
 pub(crate) use metrics::Metrics;
+pub(crate) use otlp::Exporter;
 pub(crate) use reach::Reach;
 pub(crate) use reload::{Reloader, Role, Trigger, check_exposure};
+pub(crate) use select::Selector;
 pub(crate) use server::{Endpoint, Server};
 pub(crate) use socket::{Claim, bind, dial, live_sockets};
 
@@ -37,6 +43,9 @@ pub(crate) struct Control {
     pub(crate) feed: Arc<Feed>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) reloader: Reloader,
+    pub(crate) exporter: Arc<Exporter>,
+    pub(crate) ca_expiry: CaExpiry,
+    pub(crate) policy_sha256: parking_lot::Mutex<String>,
     /// The command that started it.
     pub(crate) mode: &'static str,
     pub(crate) started: SystemTime,
@@ -69,6 +78,13 @@ impl Control {
             work: self.work(),
             refusals: self.broker.refusals(),
             approvals: session.approvals(&config),
+            denials: session.denials(),
+            reviewer_outage: self.broker.outage(),
+            policy_sha256: self.policy_sha256.lock().clone(),
+            ca_expires: Some(humantime::format_rfc3339_seconds(self.ca_expiry.0).to_string()),
+            export: self.exporter.progress(),
+            client_errors: self.gate.client_errors(),
+            observing: config.policy.observes(),
         }
     }
 

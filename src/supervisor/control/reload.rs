@@ -39,7 +39,7 @@ pub(crate) enum Role {
 pub(crate) enum Trigger {
     /// The supervisor, through the control socket.
     Request,
-    /// SIGHUP. Log rotation sends it too, so it is nobody's consent to a changed program.
+    /// SIGHUP. A script may send it with nobody watching, so it is nobody's consent to a changed program.
     Signal,
 }
 
@@ -144,6 +144,7 @@ impl Control {
             applied: done.map(|done| keys(&done.applied)),
             needs_restart: done.map(|done| keys(&done.needs_restart)),
             closed: done.map(|done| done.closed),
+            policy_sha256: done.map(|_| self.policy_sha256.lock().clone()),
             error: outcome.as_ref().err().map(ToString::to_string),
         };
         self.gate.audit().record(Event::Reload(&record));
@@ -185,14 +186,21 @@ impl Control {
             let current = control.gate.config();
             let next = control.reloader.load(&current, trigger)?;
             let since_start = changes::between(&control.reloader.first, &next);
-            Ok((changes::between(&current, &next), since_start, next))
+            Ok((
+                changes::between(&current, &next),
+                since_start,
+                next.digest(),
+                next,
+            ))
         };
         let prepared = spawn_blocking(prepare).await;
-        let (mut applied, mut needs_restart, next) =
+        let (mut applied, mut needs_restart, digest, next) =
             prepared.map_err(|error| ConfigError::new("reload", error))??;
         let mut warnings = next.warnings.clone();
         let closed = self.gate.reload(next).await?;
         warnings.extend(self.gate.client_errors());
+        *self.policy_sha256.lock() = digest;
+        self.exporter.start(&self.gate);
         self.broker.session().defer_to_policy_file();
         if let Err(error) = self.publish().await {
             warnings.push(format!("{error:#}"));

@@ -14,10 +14,12 @@ use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::net::unix::UCred;
 use tokio::task::{JoinError, spawn_blocking};
 
-use super::api::{Approve, Deny, Problem, Reset, Stop};
+use super::api::{Problem, Reset, Stop};
 use super::{Control, Trigger, Work, metrics};
+use crate::audit::Identity;
 use crate::config::Reviewer;
 use crate::supervisor::approvals::AnswerError;
 use crate::util::text::printable_json;
@@ -32,40 +34,57 @@ struct Failure {
 
 const MAX_BODY: usize = 64 << 10;
 
-pub(super) async fn answer(control: Arc<Control>, request: Request<Incoming>) -> Reply {
-    route(control, request).await.unwrap_or_else(|failure| {
-        let mut reply = json(&Problem {
-            error: failure.error,
-            work: failure.work.map(|work| *work),
-        });
-        *reply.status_mut() = failure.status;
-        reply
-    })
+pub(super) async fn answer(
+    control: Arc<Control>,
+    peer: UCred,
+    request: Request<Incoming>,
+) -> Reply {
+    route(control, peer, request)
+        .await
+        .unwrap_or_else(|failure| {
+            let mut reply = json(&Problem {
+                error: failure.error,
+                work: failure.work.map(|work| *work),
+            });
+            *reply.status_mut() = failure.status;
+            reply
+        })
 }
 
-async fn route(control: Arc<Control>, request: Request<Incoming>) -> Result<Reply, Failure> {
+async fn route(
+    control: Arc<Control>,
+    peer: UCred,
+    request: Request<Incoming>,
+) -> Result<Reply, Failure> {
     let (head, body) = request.into_parts();
     let path: Vec<_> = head.uri.path().split('/').skip(1).collect();
-    let decoded = |id| percent_decode_str(id).decode_utf8_lossy().into_owned();
+    let decoded = |id: &str| percent_decode_str(id).decode_utf8_lossy().into_owned();
+    let user = move || Identity::of(peer.uid(), peer.pid().map(i32::cast_unsigned));
     Ok(match (head.method.as_str(), &path[..]) {
         ("GET", ["v1", "status"]) => json(&control.status()),
         ("GET", ["v1", "pending"]) => json(&control.broker.pending(Reviewer::User)),
         ("GET", ["v1", "records"]) => records(&control, head.uri.query().unwrap_or_default())?,
         ("GET", ["metrics"]) => whole(metrics::CONTENT_TYPE, control.metrics_text()),
         ("POST", ["v1", "pending", id, "approve"]) => {
-            let (id, Approve { span }) = (decoded(id), read(body).await?);
+            let (id, answer) = (decoded(id), read(body).await?);
             let approve = move || {
                 let file = || control.reloader.policy_file();
-                control.broker.approve(&control.gate, &id, span, file)
+                (control.broker).approve(&control.gate, &id, answer, &user(), file)
             };
             json(&spawn_blocking(approve).await??)
         }
         ("POST", ["v1", "pending", id, "deny"]) => {
-            let Deny { reason } = read(body).await?;
-            json(&control.broker.deny(&decoded(id), reason.as_deref())?)
+            let (id, answer) = (decoded(id), read(body).await?);
+            json(&spawn_blocking(move || control.broker.deny(&id, answer, &user())).await??)
+        }
+        ("POST", ["v1", "approvals", id @ .., "revoke"]) if id.len() <= 1 => {
+            let id = id.first().map(|id| decoded(id));
+            let revoke = move || control.broker.revoke(&control.gate, id.as_deref(), &user());
+            json(&spawn_blocking(revoke).await??)
         }
         ("POST", ["v1", "reset"]) => {
-            let was_open = spawn_blocking(move || control.broker.reset(&control.gate)).await?;
+            let reset = move || control.broker.reset(&control.gate, &user());
+            let was_open = spawn_blocking(reset).await?;
             json(&Reset { was_open })
         }
         ("POST", ["v1", "reload"]) => {
@@ -78,7 +97,12 @@ async fn route(control: Arc<Control>, request: Request<Incoming>) -> Result<Repl
         (_, ["v1", "status" | "pending" | "records"] | ["metrics"]) => {
             return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "use GET"));
         }
-        (_, ["v1", "reset" | "reload" | "stop"] | ["v1", "pending", _, "approve" | "deny"]) => {
+        (
+            _,
+            ["v1", "reset" | "reload" | "stop"]
+            | ["v1", "pending", _, "approve" | "deny"]
+            | ["v1", "approvals", .., "revoke"],
+        ) => {
             return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "use POST"));
         }
         _ => {
@@ -161,7 +185,9 @@ impl Failure {
 impl From<AnswerError> for Failure {
     fn from(error: AnswerError) -> Self {
         match error {
-            AnswerError::Unknown(_) => Self::new(StatusCode::NOT_FOUND, error),
+            AnswerError::Unknown(_) | AnswerError::NotGiven(_) => {
+                Self::new(StatusCode::NOT_FOUND, error)
+            }
             AnswerError::Unfit(_) => Self::new(StatusCode::CONFLICT, error),
         }
     }

@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use tokio::net::unix::UCred;
 use tokio::net::{UnixListener, UnixStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -32,7 +33,7 @@ pub(crate) struct Server {
 
 pub(super) const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 /// For readers to be sent the `stop` record.
-const FAREWELL: Duration = Duration::from_millis(250);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(250);
 
 impl Endpoint {
     /// Claims `chosen`, or else a path in the state folder.
@@ -64,7 +65,7 @@ impl Server {
         drop(self.claim);
         self.closing.cancel();
         self.connections.close();
-        let _ = tokio::time::timeout(FAREWELL, self.connections.wait()).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.connections.wait()).await;
     }
 }
 
@@ -76,24 +77,25 @@ async fn accept(
 ) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) if is_supervisor(&stream) => {
-                connections.spawn(converse(stream, control.clone(), closing.clone()));
+            Ok((stream, _)) => {
+                if let Some(peer) = stream.peer_cred().ok().filter(is_supervisor) {
+                    connections.spawn(serve(stream, peer, control.clone(), closing.clone()));
+                }
             }
-            Ok(_) => {}
             Err(_) => tokio::time::sleep(ACCEPT_BACKOFF).await,
         }
     }
 }
 
 /// The socket's mode says the same, but not every file system enforces it.
-fn is_supervisor(stream: &UnixStream) -> bool {
-    let own = rustix::process::geteuid().as_raw();
-    (stream.peer_cred()).is_ok_and(|peer| peer.uid() == own || peer.uid() == 0)
+fn is_supervisor(peer: &UCred) -> bool {
+    [0, rustix::process::geteuid().as_raw()].contains(&peer.uid())
 }
 
-async fn converse(stream: UnixStream, control: Arc<Control>, closing: CancellationToken) {
-    let service =
-        service_fn(|request| routes::answer(control.clone(), request).map(Ok::<_, Infallible>));
+async fn serve(stream: UnixStream, peer: UCred, control: Arc<Control>, closing: CancellationToken) {
+    let service = service_fn(|request| {
+        routes::answer(control.clone(), peer, request).map(Ok::<_, Infallible>)
+    });
     let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
     let mut connection = pin!(connection);
     if (closing.run_until_cancelled(&mut connection).await).is_none() {

@@ -2,20 +2,18 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Client, Work};
-use crate::supervisor::approvals::{Pending, Refused};
+use super::{Client, Selector, Status, Work};
+use crate::supervisor::approvals::{Granted, Pending, Refused};
 use crate::util::text::{printable, printable_json};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The gate's control socket. Not needed when only one gate is running
-    #[arg(long, value_name = "SOCKET")]
-    control: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) gate: Selector,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -29,9 +27,17 @@ impl Options {
         &self,
         action: impl AsyncFnOnce(&Client) -> Result<T, E>,
     ) -> anyhow::Result<T> {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        runtime.enable_all().build()?.block_on(async {
-            let client = Client::find(self.control.as_deref()).await?;
+        self.with_gate_of(None, action)
+    }
+
+    /// The same, preferring the gate that has the question or answer `id`.
+    pub(crate) fn with_gate_of<T, E: Into<anyhow::Error>>(
+        &self,
+        id: Option<&str>,
+        action: impl AsyncFnOnce(&Client) -> Result<T, E>,
+    ) -> anyhow::Result<T> {
+        block_on(async {
+            let client = self.gate.find(id).await?;
             action(&client).await.map_err(Into::into)
         })
     }
@@ -52,6 +58,12 @@ impl Options {
             _ => Ok(()),
         }
     }
+}
+
+/// Runs a command's few calls on the calling thread.
+pub(crate) fn block_on<T>(calls: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().build()?.block_on(calls)
 }
 
 /// `1 request`, `2 requests`.
@@ -86,6 +98,31 @@ pub(crate) fn refusals(refusals: &[Refused]) -> Vec<String> {
     };
     let heading = "Refused by the automatic reviewer (`approve` gives one retry)";
     section(heading, refusals.iter().map(line))
+}
+
+pub(crate) fn answers(status: &Status) -> Vec<String> {
+    let line = |answer: &Granted| {
+        let by = answer.user.as_deref().unwrap_or(answer.by.as_str());
+        format!("{}  {}  ({by})", answer.id, answer.covers)
+    };
+    let mut lines = section(
+        "Approved for this session",
+        status.approvals.iter().map(line),
+    );
+    lines.extend(section(
+        "Denied for this session",
+        status.denials.iter().map(line),
+    ));
+    lines
+}
+
+/// What is wrong with the automatic reviewer.
+pub(crate) fn review_notices(status: &Status) -> impl Iterator<Item = String> {
+    let stopped =
+        "Automatic review has stopped after too many refusals. `egressgate reset` resumes it.";
+    let outage = (status.reviewer_outage.iter())
+        .map(|cause| format!("The automatic reviewer was unavailable when last asked: {cause}"));
+    outage.chain(status.circuit_open.then(|| stopped.into()))
 }
 
 pub(crate) fn transfers(work: &Work) -> Vec<String> {
@@ -124,6 +161,13 @@ fn question(question: &Pending) -> String {
             .credentials
             .iter()
             .map(|name| format!("with credential {name}")),
+    );
+    facts.extend(question.operation.clone());
+    facts.extend(
+        question
+            .client_name
+            .iter()
+            .map(|name| format!("client {name}")),
     );
     facts.push(count(question.requests, "request"));
     facts.push(format!("{} left", seconds(question.expires_in_ms)));

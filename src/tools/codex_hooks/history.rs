@@ -31,7 +31,7 @@ pub(super) struct RefusalHistory {
 }
 
 struct Entry {
-    seq: u64,
+    number: u64,
     at: Instant,
     refused: Refused,
 }
@@ -84,13 +84,13 @@ impl RefusalHistory {
         // The log waits on this lock, so the search happens outside it.
         let untold: Vec<_> = {
             let refusals = self.refusals.lock();
-            let oldest = refusals.front().map_or(0, |entry| entry.seq);
-            session.told.retain(|&seq| seq >= oldest);
+            let oldest = refusals.front().map_or(0, |entry| entry.number);
+            session.told.retain(|&number| number >= oldest);
             (refusals.iter())
                 .filter(|entry| {
-                    Some(entry.at) >= session.began && !session.told.contains(&entry.seq)
+                    Some(entry.at) >= session.began && !session.told.contains(&entry.number)
                 })
-                .map(|entry| (entry.seq, entry.at, entry.refused.clone()))
+                .map(|entry| (entry.number, entry.at, entry.refused.clone()))
                 .collect()
         };
         let lower = command.to_lowercase();
@@ -100,7 +100,7 @@ impl RefusalHistory {
             .map(|w| w.trim_matches('.'))
             .collect();
         let mut news = Vec::new();
-        for (seq, at, mut refused) in untold {
+        for (number, at, mut refused) in untold {
             // A shared port does not say which program connected, so a session learns only of a
             // host, and a path, that it has named itself.
             if let Audience::Listener(_) = self.audience {
@@ -113,7 +113,7 @@ impl RefusalHistory {
                     .path
                     .take_if(|path| !command.contains(path.as_str()));
             }
-            session.told.insert(seq);
+            session.told.insert(number);
             news.push(refused);
         }
         news
@@ -152,8 +152,9 @@ impl Observer for RefusalHistory {
         if refusals.len() == MAX_REFUSALS {
             refusals.pop_front();
         }
+        let number = refusals.back().map_or(0, |entry| entry.number + 1);
         refusals.push_back(Entry {
-            seq: record.seq,
+            number,
             at: Instant::now(),
             refused,
         });

@@ -59,7 +59,7 @@ fn chart(timeline: &Timeline) -> String {
     let peak = timeline
         .buckets
         .values()
-        .map(|bucket| bucket.allowed + bucket.refused)
+        .map(|bucket| bucket.allowed.saturating_add(bucket.refused))
         .max()
         .unwrap_or(1);
     // A single refusal among thousands of requests must still show.

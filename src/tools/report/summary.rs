@@ -56,6 +56,16 @@ pub struct Summary {
     pub unlisted: u64,
     /// Requests over time.
     pub timeline: Timeline,
+    /// The first 10,000 starts of a gate, in the log's order.
+    pub sessions: Vec<GateStart>,
+    /// Where the log is not whole.
+    pub gaps: Vec<Gap>,
+    /// The log is in too many pieces for `gaps` to be found.
+    pub gaps_unchecked: bool,
+    /// Refusals that are in the totals, but have no record of their own because they were repeated.
+    pub repeats_omitted: u64,
+    /// Records that were lost while the log could not be written. Their refusals are in the totals.
+    pub records_lost: u64,
     /// How many lines were not records.
     pub skipped_lines: u64,
     /// The first of those.
@@ -137,8 +147,45 @@ pub struct Approval {
     pub outcome: String,
     pub by: String,
     #[serde(skip_serializing_if = "String::is_empty")]
+    pub user: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub client_name: String,
     pub count: u64,
+}
+
+/// Who started a gate, and how. A log of version 0.1 leaves most of it empty.
+#[derive(Serialize)]
+#[expect(missing_docs, reason = "the fields are those of the log")]
+pub struct GateStart {
+    pub session: String,
+    pub mode: String,
+    pub user: String,
+    pub machine: String,
+    pub program: String,
+    pub isolated: Option<bool>,
+    pub policy_sha256: String,
+}
+
+/// A range of one session's `seq` that is not in the log exactly once.
+#[derive(Serialize)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Gap {
+    pub session: String,
+    pub kind: GapKind,
+    pub from: u64,
+    pub to: u64,
+}
+
+/// What is wrong with a [`Gap`].
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GapKind {
+    /// Its records are not there.
+    Missing,
+    /// Its records are there more than once, and are counted as often.
+    Repeated,
+    /// No `stop` record follows it.
+    NoEnd,
 }
 
 /// A line that is not a record.

@@ -1,6 +1,9 @@
 //! A summary as sentences and tables, which every format for people shows.
 
-use super::{Refusal, Summary};
+use super::{GapKind, Refusal, Summary};
+use crate::util::text::clipped;
+
+const SHOWN_HASH_LENGTH: usize = 12;
 
 pub(super) struct Table {
     pub(super) title: &'static str,
@@ -51,6 +54,36 @@ pub(super) fn totals(summary: &Summary) -> impl Iterator<Item = (String, String)
 /// What the tables leave out.
 pub(super) fn caveats(summary: &Summary) -> Vec<String> {
     let mut caveats = Vec::new();
+    let has = |kind| summary.gaps.iter().any(|gap| gap.kind == kind);
+    for (applies, warning) in [
+        (has(GapKind::Missing), "records are missing from the log"),
+        (
+            has(GapKind::Repeated),
+            "records are repeated, and are counted each time",
+        ),
+        (
+            has(GapKind::NoEnd),
+            "a session has no end: it is still running, was killed, or its log was cut",
+        ),
+        (
+            summary.gaps_unchecked,
+            "the log is in too many pieces to be checked for missing records",
+        ),
+    ] {
+        caveats.extend(applies.then(|| format!("Warning: {warning}.")));
+    }
+    for (count, what) in [
+        (
+            summary.records_lost,
+            "Warning: records lost while the log could not be written",
+        ),
+        (
+            summary.repeats_omitted,
+            "Repeated refusals that are counted but have no record of their own",
+        ),
+    ] {
+        caveats.extend((count > 0).then(|| format!("{what}: {}.", grouped(count))));
+    }
     if summary.skipped_lines > 0 {
         caveats.push(format!(
             "Lines that could not be read and are not counted: {}.",
@@ -163,7 +196,7 @@ pub(super) fn tables(summary: &Summary) -> Vec<Table> {
         ),
         table(
             "Approvals",
-            &["Host", "Client", "Outcome", "By", "Times"],
+            &["Host", "Client", "Outcome", "By", "User", "Times"],
             &summary.approvals,
             |row| {
                 vec![
@@ -171,10 +204,41 @@ pub(super) fn tables(summary: &Summary) -> Vec<Table> {
                     text(&row.client_name),
                     text(&row.outcome),
                     text(&row.by),
+                    text(&row.user),
                     count(row.count),
                 ]
             },
         ),
+        table(
+            "Sessions",
+            &[
+                "Session", "Mode", "User", "Machine", "Program", "Isolated", "Policy",
+            ],
+            &summary.sessions,
+            |row| {
+                vec![
+                    text(&row.session),
+                    text(&row.mode),
+                    text(&row.user),
+                    text(&row.machine),
+                    text(&row.program),
+                    text(row.isolated.map_or("", |is| if is { "yes" } else { "no" })),
+                    text(clipped(&row.policy_sha256, SHOWN_HASH_LENGTH)),
+                ]
+            },
+        ),
+        table("Gaps", &["Session", "Fault"], &summary.gaps, |gap| {
+            let records = match gap.from == gap.to {
+                true => format!("record {}", gap.from),
+                false => format!("records {} to {}", gap.from, gap.to),
+            };
+            let fault = match gap.kind {
+                GapKind::Missing => format!("{records} missing"),
+                GapKind::Repeated => format!("{records} repeated"),
+                GapKind::NoEnd => format!("no end after {records}"),
+            };
+            vec![text(&gap.session), Cell::Text(fault)]
+        }),
         table(
             "Skipped lines",
             &["Line", "Fault"],

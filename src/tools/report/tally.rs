@@ -5,11 +5,15 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use foldhash::HashMap;
 
+use super::continuity::Continuity;
 use super::rows::{MAX_ROWS, Rows};
 use super::{
-    Approval, Bucket, ClientUse, CredentialUse, Host, ModelUse, Refusal, SkippedLine, Summary,
+    Approval, Bucket, ClientUse, CredentialUse, GateStart, Host, ModelUse, Refusal, SkippedLine,
+    Summary,
 };
-use crate::audit::{self, Decision, Done, Event, Record, read_records};
+use crate::audit::{
+    self, Decision, Done, Event, Identity, OmissionCause, Omitted, Record, Start, read_records,
+};
 use crate::util::text::clipped;
 
 const SUMMARY_VERSION: u32 = 1;
@@ -25,6 +29,7 @@ const MAX_OPEN_REQUESTS: usize = 100_000;
 #[derive(Default)]
 pub struct Tally {
     summary: Summary,
+    continuity: Continuity,
     period: Option<(u64, u64)>,
     /// By session and id. A request is counted when it ends, since a later decision replaces an earlier.
     open: HashMap<(String, String), Request>,
@@ -34,7 +39,7 @@ pub struct Tally {
     clients: Rows<String, ClientUse>,
     models: Rows<String, ModelUse>,
     credentials: Rows<(String, String, u16), CredentialUse>,
-    approvals: Rows<(String, u16, [String; 3]), Approval>,
+    approvals: Rows<(String, u16, [String; 4]), Approval>,
 }
 
 type Refusals = Rows<(String, String, u16, bool, [String; 2]), Refusal>;
@@ -59,7 +64,10 @@ impl Tally {
     /// Adds a whole log. `name` is shown beside the lines that are not records.
     pub fn read(&mut self, name: &str, log: impl BufRead) -> io::Result<()> {
         read_records(log, |line, record| match record {
-            Ok(record) => self.add(&record),
+            Ok(record) => {
+                self.continuity.add(&record);
+                self.add(&record);
+            }
             Err(fault) => {
                 self.summary.skipped_lines += 1;
                 if self.summary.skipped.len() < MAX_SKIPPED_LISTED {
@@ -86,8 +94,9 @@ impl Tally {
         match record.event {
             Event::Decision(decision) => self.decide(key(decision.id), decision, second),
             Event::Done(done) => self.finish(&key(done.id), done),
-            // A question is counted by its answer.
-            Event::Approval(approval) if approval.outcome != "asked" => self.answer(approval),
+            Event::Approval(approval) => self.answer(approval),
+            Event::Omitted(omitted) => self.omit(omitted, second),
+            Event::Start(start) => self.start(record.session, start),
             _ => {}
         }
     }
@@ -108,6 +117,8 @@ impl Tally {
             credentials: (self.credentials).ranked(&mut unlisted, |row| row.allowed + row.refused),
             approvals: self.approvals.ranked(&mut unlisted, |row| row.count),
             unlisted,
+            gaps_unchecked: self.continuity.is_overwhelmed(),
+            gaps: self.continuity.gaps(),
             ..self.summary
         }
     }
@@ -179,18 +190,22 @@ impl Tally {
     }
 
     fn answer(&mut self, approval: &audit::Approval) {
-        let Some(question) = &approval.question else {
+        // A question is counted by its answer.
+        let is_answer = !matches!(&*approval.outcome, "asked" | "circuit_open");
+        let Some(question) = approval.question.as_ref().filter(|_| is_answer) else {
             return;
         };
         let client_name = question.client_name.as_deref().unwrap_or_default();
-        let texts = [&*approval.outcome, &approval.by, client_name].map(short);
-        let new = |key: &(String, u16, [String; 3])| {
-            let (host, port, [outcome, by, client_name]) = key.clone();
+        let user = approval.identity.as_ref().map_or("", Identity::person);
+        let texts = [&*approval.outcome, &approval.by, user, client_name].map(short);
+        let new = |key: &(String, u16, [String; 4])| {
+            let (host, port, [outcome, by, user, client_name]) = key.clone();
             Approval {
                 host,
                 port,
                 outcome,
                 by,
+                user,
                 client_name,
                 count: 0,
             }
@@ -198,6 +213,52 @@ impl Tally {
         let key = (short(&question.host), question.port, texts);
         if let Some(row) = self.approvals.row(key, new) {
             row.count += 1;
+        }
+    }
+
+    fn omit(&mut self, omitted: &Omitted, second: Option<u64>) {
+        let refused = omitted.records;
+        match omitted.cause {
+            OmissionCause::Repeated => add(&mut self.summary.repeats_omitted, refused),
+            OmissionCause::LogFull => add(&mut self.summary.records_lost, refused),
+        }
+        let Some(reason) = &omitted.reason else {
+            return;
+        };
+        let refusal = Refusal {
+            reason: short(reason),
+            host: short(omitted.host.as_deref().unwrap_or_default()),
+            port: omitted.port.unwrap_or(0),
+            expected: omitted.expected,
+            client_name: short(omitted.client_name.as_deref().unwrap_or_default()),
+            ..Refusal::default()
+        };
+        if let Some(second) = second {
+            (self.summary.timeline).count(
+                second,
+                Bucket {
+                    allowed: 0,
+                    refused,
+                },
+            );
+        }
+        if let Some(row) = self.client(refusal.client_name.clone()) {
+            add(&mut row.refused, refused);
+        }
+        self.refuse(refusal, refused);
+    }
+
+    fn start(&mut self, session: &str, start: &Start) {
+        if self.summary.sessions.len() < MAX_ROWS {
+            self.summary.sessions.push(GateStart {
+                session: short(session),
+                mode: short(&start.mode),
+                user: short(start.identity.as_ref().map_or("", Identity::person)),
+                machine: short(&start.machine),
+                program: short(start.program.as_deref().unwrap_or_default()),
+                isolated: start.isolated,
+                policy_sha256: short(&start.policy_sha256),
+            });
         }
     }
 

@@ -66,7 +66,7 @@ impl Timeline {
             .entry(second - second % self.bucket_seconds)
             .or_default();
         bucket.allowed += requests.allowed;
-        bucket.refused += requests.refused;
+        bucket.refused = bucket.refused.saturating_add(requests.refused);
     }
 
     fn span(&self) -> u64 {

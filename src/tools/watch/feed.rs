@@ -1,32 +1,33 @@
-//! Following a gate, and finding it again when it restarts.
+//! Following every gate that is running, and those that start later.
 
-use std::path::{Path, PathBuf};
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::mpsc::Sender;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::audit::{Event, parse_record};
-use crate::supervisor::control::{Client, Status};
+use crate::supervisor::control::{Client, Selector, Status};
 
-/// News for the screen.
+/// News for the screen. A gate is known by its socket.
 pub(super) enum Update {
-    /// The records that follow are of a gate that has newly started.
-    Started,
-    Record(Bytes),
+    /// This gate is new, and its records follow.
+    Started(Client, Box<Status>),
     Status(Client, Box<Status>),
-    /// No gate answers, for this reason.
-    Lost(String),
+    Record(Client, Bytes),
+    /// The gate no longer answers, for this reason.
+    Lost(Client, String),
     Notice(String),
 }
 
-/// The gate that was followed last.
-struct Followed {
-    status: Status,
+/// How far one start of a gate has been read.
+#[derive(Default)]
+struct Cursor {
+    started: (String, u32),
     seq: u64,
-    /// The gates that ran beside it, none of which is its successor.
-    others: Vec<PathBuf>,
 }
 
 const RETRY: Duration = Duration::from_millis(250);
@@ -35,55 +36,55 @@ const REFRESH: Duration = Duration::from_secs(1);
 /// After an `approval` record. A burst of them shares one refresh.
 const PROMPT_REFRESH: Duration = Duration::from_millis(20);
 
-pub(super) async fn follow(socket: Option<PathBuf>, updates: Sender<Update>) {
-    let mut followed = None;
+pub(super) async fn follow_all(selector: Selector, updates: Sender<Update>) {
+    let mut followers = HashMap::<PathBuf, AbortOnDropHandle<()>>::new();
     loop {
-        let cause = match stream(socket.as_deref(), &mut followed, &updates).await {
-            Ok(()) => STOPPED.into(),
-            Err(error) => error.to_string().replace('\n', " "),
-        };
-        let _ = updates.send(Update::Lost(cause)).await;
+        followers.retain(|_, follower| !follower.is_finished());
+        for client in selector.sockets().into_iter().filter(Client::is_listening) {
+            followers.entry(client.socket().into()).or_insert_with(|| {
+                let follower = follow(client, selector.clone(), updates.clone());
+                AbortOnDropHandle::new(tokio::spawn(follower))
+            });
+        }
         tokio::time::sleep(RETRY).await;
     }
 }
 
-const STOPPED: &str = "the gate has stopped";
+async fn follow(client: Client, selector: Selector, updates: Sender<Update>) {
+    let mut cursor = Cursor::default();
+    while client.is_listening() {
+        let cause = match stream(&client, &selector, &mut cursor, &updates).await {
+            Err(error) if client.is_listening() => error.to_string(),
+            _ => "a gate has stopped".into(),
+        };
+        let _ = updates.send(Update::Lost(client.clone(), cause)).await;
+        tokio::time::sleep(RETRY).await;
+    }
+}
 
 async fn stream(
-    socket: Option<&Path>,
-    followed: &mut Option<Followed>,
+    client: &Client,
+    selector: &Selector,
+    cursor: &mut Cursor,
     updates: &Sender<Update>,
 ) -> anyhow::Result<()> {
-    let client = match (socket, &followed) {
-        (None, Some(followed)) => followed.successor().await?,
-        _ => Client::find(socket).await?,
-    };
     let status = client.status().await?;
-    let is_same =
-        |old: &Followed| (&old.status.started, old.status.pid) == (&status.started, status.pid);
-    let followed = match followed.take().filter(is_same) {
-        Some(same) => followed.insert(same),
-        None => {
-            updates.send(Update::Started).await?;
-            followed.insert(Followed {
-                status,
-                seq: 0,
-                others: Vec::new(),
-            })
-        }
-    };
-    let mut records = client.records(followed.seq).await?;
+    if !selector.admits(&status) {
+        return Ok(());
+    }
+    let started = (status.started.clone(), status.pid);
+    if cursor.started != started {
+        *cursor = Cursor { started, seq: 0 };
+        (updates.send(Update::Started(client.clone(), status.into()))).await?;
+    }
+    let mut records = client.records(cursor.seq).await?;
     let mut refresh = Instant::now();
     loop {
         tokio::select! {
             // Questions matter more than a flood of records.
             biased;
             () = tokio::time::sleep_until(refresh) => {
-                let running = Client::all();
                 let status = client.status().await?;
-                // The gate has answered since, so none of these has taken its place.
-                let sockets = running.iter().map(Client::socket);
-                followed.others = sockets.filter(|&s| s != client.socket()).map(Into::into).collect();
                 updates.send(Update::Status(client.clone(), status.into())).await?;
                 refresh = Instant::now() + REFRESH;
             }
@@ -92,7 +93,7 @@ async fn stream(
                     return Ok(());
                 };
                 parse_record(&line, |record| {
-                    followed.seq = match record.event {
+                    cursor.seq = match record.event {
                         Event::Missed(missed) => missed.to,
                         _ => record.seq,
                     };
@@ -100,35 +101,8 @@ async fn stream(
                         refresh = refresh.min(Instant::now() + PROMPT_REFRESH);
                     }
                 })?;
-                updates.send(Update::Record(line)).await?;
+                updates.send(Update::Record(client.clone(), line)).await?;
             }
         }
-    }
-}
-
-impl Followed {
-    /// The same gate, or a new one on its port or in its folder, or a new one that runs alone.
-    async fn successor(&self) -> anyhow::Result<Client> {
-        let running = Client::all();
-        let mut best = None;
-        for client in running
-            .iter()
-            .filter(|c| !self.others.iter().any(|o| o == c.socket()))
-        {
-            let Ok(status) = client.status().await else {
-                continue;
-            };
-            let likeness = [
-                status.session == self.status.session,
-                status.listen.is_some() && status.listen == self.status.listen,
-                (&status.mode, &status.folder) == (&self.status.mode, &self.status.folder),
-                running.len() == 1,
-            ];
-            if likeness.contains(&true) && best.as_ref().is_none_or(|(most, _)| likeness > *most) {
-                best = Some((likeness, client.clone()));
-            }
-        }
-        best.map(|(_, client)| client)
-            .ok_or_else(|| anyhow::anyhow!(STOPPED))
     }
 }

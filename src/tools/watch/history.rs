@@ -41,13 +41,14 @@ const MAX_TEXT: usize = 400;
 const OTHER_HOSTS: &str = "(other hosts)";
 
 impl History {
-    /// The totals are one gate's. Its predecessor's lines stay, to scroll away.
+    /// Starts the totals again. The lines stay, to scroll away.
     pub(super) fn restart(&mut self) {
         self.hosts.clear();
         self.open.clear();
     }
 
-    pub(super) fn add(&mut self, record: &Record<'_>) {
+    /// `gate` is shown before the line, unless it is empty.
+    pub(super) fn add(&mut self, gate: &str, record: &Record<'_>) {
         let note = |text: &str| ("", text.into(), "");
         let (verdict, subject, reason) = match record.event {
             Event::Decision(decision) => {
@@ -71,6 +72,18 @@ impl History {
                 };
                 ("fail", format!("{host}: {error}"), "")
             }
+            Event::Omitted(omitted) => {
+                let Some(reason) = &omitted.reason else {
+                    return;
+                };
+                let host = safe(omitted.host.as_deref().unwrap_or(OTHER_HOSTS));
+                self.totals(&host).denied += omitted.records;
+                (
+                    "deny",
+                    format!("{host}, {} more times", omitted.records),
+                    &**reason,
+                )
+            }
             Event::Missed(missed) => {
                 let count = missed.to.saturating_sub(missed.from) + 1;
                 note(&format!("{count} records missed; the log has them"))
@@ -86,7 +99,10 @@ impl History {
         let line = Line {
             time: safe(record.time.get(11..19).unwrap_or_default()),
             verdict,
-            subject: safe(subject.trim()),
+            subject: match gate {
+                "" => safe(subject.trim()),
+                _ => safe(&format!("[{gate}] {}", subject.trim())),
+            },
             reason: match verdict {
                 "would" => safe(&format!("would_deny: {reason}")),
                 _ => safe(reason),
@@ -169,13 +185,16 @@ mod tests {
     use super::*;
 
     fn add(history: &mut History, decision: &Decision<'_>) {
-        history.add(&Record {
-            time: "",
-            session: "",
-            seq: 1,
-            event: Event::Decision(decision),
-            line: b"",
-        });
+        history.add(
+            "",
+            &Record {
+                time: "",
+                session: "",
+                seq: 1,
+                event: Event::Decision(decision),
+                line: b"",
+            },
+        );
     }
 
     fn decide(history: &mut History, id: usize, host: &str, decision: &str) {

@@ -1,10 +1,11 @@
-//! A terminal view of one gate: its decisions, totals by host, and the questions that wait.
+//! A terminal view of the running gates: their decisions, totals by host, and the questions that wait.
 
 mod feed;
 mod history;
 mod queue;
 mod screen;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -21,14 +22,22 @@ use self::history::History;
 use self::queue::Queue;
 use crate::audit::parse_record;
 use crate::supervisor::approvals::{Answered, Span};
-use crate::supervisor::control::{Client, ClientError, Status};
+use crate::supervisor::control::{Client, ClientError, Selector, Status};
+
+#[derive(Clone, Copy)]
+enum Answer {
+    Approve(Span),
+    ApproveReads,
+    Deny,
+    DenyForSession,
+}
 
 /// All that the screen shows.
 #[derive(Default)]
 struct App {
-    /// The gate, while it answers.
-    gate: Option<(Client, Status)>,
-    /// Why there is no gate, or what came of the last key.
+    /// The gates that answer, by socket.
+    gates: BTreeMap<PathBuf, Status>,
+    /// Why a gate has gone, or what came of the last key.
     notice: String,
     history: History,
     queue: Queue,
@@ -40,15 +49,12 @@ const FRAME: Duration = Duration::from_millis(50);
 /// Beyond this the gate's stream waits, and later says what was missed.
 const MAX_UPDATES: usize = 1024;
 
-/// Takes over the terminal until the user quits, and follows the gate at `socket` or the only one.
-pub async fn watch(socket: Option<PathBuf>) -> anyhow::Result<()> {
-    if let Err(error @ ClientError::SeveralGates(_)) = Client::find(socket.as_deref()).await {
-        return Err(error.into());
-    }
+/// Takes over the terminal until the user quits, and follows the gate that `selector` names, or all.
+pub(crate) async fn watch(selector: Selector) -> anyhow::Result<()> {
     let mut terminal = ratatui::try_init()?;
     // Pasted text must not count as answers.
     let _ = execute!(io::stdout(), event::EnableBracketedPaste);
-    let outcome = attend(&mut terminal, socket).await;
+    let outcome = event_loop(&mut terminal, selector).await;
     let _ = execute!(io::stdout(), event::DisableBracketedPaste);
     let _ = ratatui::try_restore();
     // Dropping it would print an error, and so panic, if the terminal has gone.
@@ -57,11 +63,11 @@ pub async fn watch(socket: Option<PathBuf>) -> anyhow::Result<()> {
     outcome
 }
 
-async fn attend(terminal: &mut DefaultTerminal, socket: Option<PathBuf>) -> anyhow::Result<()> {
+async fn event_loop(terminal: &mut DefaultTerminal, selector: Selector) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let (sender, mut updates) = mpsc::channel(MAX_UPDATES);
-    let _feed = AbortOnDropHandle::new(tokio::spawn(feed::follow(socket, sender.clone())));
+    let _feed = AbortOnDropHandle::new(tokio::spawn(feed::follow_all(selector, sender.clone())));
     let (input_sender, mut inputs) = mpsc::channel(1);
     std::thread::spawn(move || {
         while event::read().is_ok_and(|input| input_sender.blocking_send(input).is_ok()) {}
@@ -69,6 +75,7 @@ async fn attend(terminal: &mut DefaultTerminal, socket: Option<PathBuf>) -> anyh
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let (mut app, mut is_stale) = (App::default(), true);
+    app.notice = ClientError::NoGate.to_string();
     loop {
         tokio::select! {
             _ = terminate.recv() => return Ok(()),
@@ -98,18 +105,28 @@ async fn attend(terminal: &mut DefaultTerminal, socket: Option<PathBuf>) -> anyh
 impl App {
     fn apply(&mut self, update: Update) {
         match update {
-            Update::Started => self.history.restart(),
-            Update::Record(line) => drop(parse_record(&line, |record| self.history.add(&record))),
+            Update::Started(client, status) => {
+                if self.gates.is_empty() {
+                    self.history.restart();
+                }
+                self.apply(Update::Status(client, status));
+            }
+            Update::Record(client, line) => {
+                let gate = (self.gates.get(client.socket())).filter(|_| self.gates.len() > 1);
+                let gate = gate.map(label).unwrap_or_default();
+                let _ = parse_record(&line, |record| self.history.add(&gate, &record));
+            }
             Update::Status(client, status) => {
-                if self.gate.is_none() {
+                if self.gates.insert(client.socket().into(), *status).is_none() {
                     self.notice.clear();
                 }
-                self.queue.refresh(Some(&status));
-                self.gate = Some((client, *status));
+                self.queue.refresh(&self.gates);
             }
-            Update::Lost(cause) => {
-                self.queue.refresh(None);
-                (self.gate, self.notice) = (None, cause);
+            Update::Lost(client, cause) => {
+                if self.gates.remove(client.socket()).is_some() {
+                    self.notice = cause;
+                    self.queue.refresh(&self.gates);
+                }
             }
             Update::Notice(notice) => self.notice = notice,
         }
@@ -121,37 +138,53 @@ impl App {
             KeyCode::Up | KeyCode::Char('k') => return self.queue.step(-1),
             KeyCode::Down | KeyCode::Char('j') => return self.queue.step(1),
             KeyCode::Char('f') => return self.shows_refusals_only ^= true,
-            KeyCode::Char('r') => return self.call(updates, reset),
-            KeyCode::Char('o' | 'y') => Some(Span::Once),
-            KeyCode::Char('s') => Some(Span::Session),
-            KeyCode::Char('a') => Some(Span::Always),
-            KeyCode::Char('d' | 'n') => None,
+            KeyCode::Char('r') => {
+                let stopped = self.gates.iter().filter(|(_, status)| status.circuit_open);
+                return stopped.for_each(|(socket, _)| call(updates, reset(Client::new(socket))));
+            }
+            KeyCode::Char('o' | 'y') => Answer::Approve(Span::Once),
+            KeyCode::Char('s') => Answer::Approve(Span::Session),
+            KeyCode::Char('a') => Answer::Approve(Span::Always),
+            KeyCode::Char('g') => Answer::ApproveReads,
+            KeyCode::Char('d' | 'n') => Answer::Deny,
+            KeyCode::Char('x') => Answer::DenyForSession,
             _ => return,
         };
         match self.queue.take_answer() {
-            Ok(id) => self.call(updates, async move |client: Client| {
-                Ok(outcome(&match answer {
-                    Some(span) => client.approve(&id, span).await?,
-                    None => client.deny(&id, None).await?,
-                }))
-            }),
-            Err(cause) if self.gate.is_some() => self.notice = cause.into(),
+            Ok(item) => {
+                let (client, id) = (Client::new(&item.socket), item.question.id.clone());
+                call(updates, async move {
+                    Ok(outcome(&match answer {
+                        Answer::Approve(span) => client.approve(&id, span).await?,
+                        Answer::ApproveReads => client.approve_reads(&id, Span::Session).await?,
+                        Answer::Deny => client.deny(&id, None).await?,
+                        Answer::DenyForSession => client.deny_for_session(&id, None).await?,
+                    }))
+                });
+            }
+            Err(cause) if !self.gates.is_empty() => self.notice = cause.into(),
             Err(_) => {}
         }
     }
+}
 
-    /// Calls the gate without holding up the screen.
-    fn call<F>(&self, updates: &mpsc::Sender<Update>, call: impl FnOnce(Client) -> F)
-    where
-        F: Future<Output = Result<String, ClientError>> + Send + 'static,
-    {
-        if let Some((client, _)) = &self.gate {
-            let (call, updates) = (call(client.clone()), updates.clone());
-            tokio::spawn(async move {
-                let notice = call.await.unwrap_or_else(|error| error.to_string());
-                let _ = updates.send(Update::Notice(notice)).await;
-            });
-        }
+/// Calls a gate without holding up the screen.
+fn call(
+    updates: &mpsc::Sender<Update>,
+    call: impl Future<Output = Result<String, ClientError>> + Send + 'static,
+) {
+    let updates = updates.clone();
+    tokio::spawn(async move {
+        let notice = call.await.unwrap_or_else(|error| error.to_string());
+        let _ = updates.send(Update::Notice(notice)).await;
+    });
+}
+
+/// A short name that tells a gate from the others: its port, or its folder's name.
+fn label(status: &Status) -> String {
+    match status.listen {
+        Some(listen) => format!(":{}", listen.port()),
+        None => status.folder.rsplit('/').next().unwrap_or_default().into(),
     }
 }
 

@@ -1,6 +1,10 @@
 //! The questions on the screen, and which of them a key would answer.
 
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::supervisor::approvals::Pending;
 use crate::supervisor::control::Status;
@@ -19,6 +23,8 @@ pub(super) struct Queue {
 }
 
 pub(super) struct Item {
+    /// Its gate.
+    pub(super) socket: PathBuf,
     pub(super) question: Pending,
     /// Why the automatic reviewer refused it. Without this, it still waits.
     pub(super) refusal: Option<String>,
@@ -29,19 +35,20 @@ pub(super) struct Item {
 const REACTION_TIME: Duration = Duration::from_secs(1);
 
 impl Queue {
-    pub(super) fn refresh(&mut self, status: Option<&Status>) {
-        let waiting = status.iter().flat_map(|status| &status.work.pending);
-        let refused = status
-            .iter()
-            .flat_map(|status| status.refusals.iter().rev());
-        let refused = refused.filter(|refused| !refused.has_retry);
-        let items = (waiting.map(|question| (question, None)))
-            .chain(refused.map(|refused| (&refused.question, Some(refused.reason.clone()))))
-            .map(|(question, refusal)| Item {
+    pub(super) fn refresh(&mut self, gates: &BTreeMap<PathBuf, Status>) {
+        let mut items = Vec::new();
+        for (socket, status) in gates {
+            let item = |question: &Pending, refusal| Item {
+                socket: socket.clone(),
                 question: question.clone(),
                 refusal,
-            });
-        self.replace(items.collect());
+            };
+            items.extend(status.work.pending.iter().map(|q| item(q, None)));
+            let refused = status.refusals.iter().rev().filter(|r| !r.has_retry);
+            items.extend(refused.map(|r| item(&r.question, Some(r.reason.clone()))));
+        }
+        items.sort_by_key(|item| item.refusal.is_some());
+        self.replace(items);
     }
 
     /// The row of the selected question.
@@ -60,16 +67,16 @@ impl Queue {
         self.shown.clone_from(&self.selected);
     }
 
-    /// The id that a key is meant for, or why it answers nothing.
-    pub(super) fn take_answer(&mut self) -> Result<String, &'static str> {
-        let id = self.selected.clone().ok_or("No question is waiting.")?;
+    /// The question that a key is meant for, or why it answers nothing.
+    pub(super) fn take_answer(&mut self) -> Result<&Item, &'static str> {
+        let row = self.position().ok_or("No question is waiting.")?;
         if self.shown != self.selected
             || self.vanished.is_some_and(|at| at.elapsed() < REACTION_TIME)
         {
             return Err("The question has just changed. Read it, and press the key again.");
         }
-        self.answered = Some(id.clone());
-        Ok(id)
+        self.answered.clone_from(&self.selected);
+        Ok(&self.items[row])
     }
 
     fn replace(&mut self, items: Vec<Item>) {
@@ -94,6 +101,7 @@ mod tests {
                 "client": "", "credentials": [], "requests": 1, "expires_in_ms": 1,
             });
             Item {
+                socket: PathBuf::new(),
                 question: serde_json::from_value(question).unwrap(),
                 refusal: None,
             }
@@ -102,15 +110,14 @@ mod tests {
         queue.mark_shown();
     }
 
-    #[test]
-    fn a_key_is_not_passed_on_to_a_question_that_took_anothers_place() {
+    #[tokio::test(start_paused = true)]
+    async fn a_key_is_not_passed_on_to_a_question_that_took_anothers_place() {
         let mut queue = Queue::default();
         show(&mut queue, &["harmless", "worse"]);
         show(&mut queue, &["worse"]);
-        let vanished = queue.vanished.unwrap();
-        assert!(queue.take_answer().is_err() || vanished.elapsed() >= REACTION_TIME);
-        queue.vanished = Some(vanished - REACTION_TIME);
-        assert_eq!(queue.take_answer().unwrap(), "worse");
+        assert!(queue.take_answer().is_err());
+        tokio::time::advance(REACTION_TIME).await;
+        assert_eq!(queue.take_answer().unwrap().question.id, "worse");
     }
 
     #[test]
@@ -123,8 +130,8 @@ mod tests {
             "b has not been on the screen as selected"
         );
         show(&mut queue, &["b", "c"]);
-        assert_eq!(queue.take_answer().unwrap(), "b");
+        assert_eq!(queue.take_answer().unwrap().question.id, "b");
         show(&mut queue, &["c"]);
-        assert_eq!(queue.take_answer().unwrap(), "c");
+        assert_eq!(queue.take_answer().unwrap().question.id, "c");
     }
 }

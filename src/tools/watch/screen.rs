@@ -1,4 +1,4 @@
-//! Drawing the board.
+//! Drawing the screen.
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -7,54 +7,75 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Cell, Padding, Paragraph, Row, Table, TableState, Wrap};
 
-use super::App;
-use super::queue::{Item, Queue};
+use super::queue::Item;
+use super::{App, label};
+use crate::supervisor::control::Status;
 use crate::util::text::{clipped, printable};
 
 /// From this width, the hosts stand beside the decisions and not under them.
 const WIDE: u16 = 120;
 const HOSTS_WIDTH: u16 = 54;
+const MAX_GATE_ROWS: usize = 6;
 const MAX_QUESTION_ROWS: usize = 5;
 const MAX_TEXT: usize = 1024;
 
 pub(super) fn draw(frame: &mut Frame, app: &App) {
     let area = frame.area();
-    let details = details(&app.queue, area.width.saturating_sub(4));
+    let details = details(app, area.width.saturating_sub(4));
     let queue_height = match app.queue.items.len().min(MAX_QUESTION_ROWS) {
         0 => 0,
         rows => rows + details.len() + 3,
     };
+    let headings = headings(app);
     let notice = printable(&app.notice);
     let notice_height = notice.len().div_ceil(area.width.max(1).into()).clamp(1, 3);
+    let key_help = key_help(app);
+    let keys_height = if key_help.width() > area.width.into() {
+        2
+    } else {
+        1
+    };
     let [top, queue, body, bottom, keys] = Layout::vertical([
-        Length(1),
+        Length(headings.len() as u16),
         Length(queue_height as u16),
         Fill(1),
         Length(notice_height as u16),
-        Length(1),
+        Length(keys_height),
     ])
     .areas(area);
     let [decisions, hosts] = match area.width >= WIDE {
         true => Layout::horizontal([Fill(1), Length(HOSTS_WIDTH)]).areas(body),
         false => Layout::vertical([Fill(3), Fill(2)]).areas(body),
     };
-    frame.render_widget(heading(app), top);
-    draw_queue(frame, queue, &app.queue, details);
+    frame.render_widget(Paragraph::new(headings), top);
+    draw_queue(frame, queue, app, details);
     draw_decisions(frame, decisions, app);
     draw_hosts(frame, hosts, app);
     frame.render_widget(
         Paragraph::new(notice).yellow().wrap(Wrap { trim: true }),
         bottom,
     );
-    frame.render_widget(key_help(app), keys);
+    frame.render_widget(Paragraph::new(key_help).wrap(Wrap { trim: true }), keys);
 }
 
-fn heading(app: &App) -> Line<'static> {
+fn headings(app: &App) -> Vec<Line<'static>> {
+    let mut lines = Vec::from_iter(app.gates.values().take(MAX_GATE_ROWS).map(heading));
+    if lines.is_empty() {
+        lines.push(vec!["egressgate".bold(), "  waiting for a gate".yellow()].into());
+    } else if let more @ 1.. = app.gates.len() - lines.len() {
+        lines.push(format!("and {more} more").dim().into());
+    }
+    lines
+}
+
+fn heading(status: &Status) -> Line<'static> {
     let mut parts = vec!["egressgate".bold()];
-    let Some((_, status)) = &app.gate else {
-        parts.push("  waiting for a gate".yellow());
-        return parts.into();
-    };
+    if status.observing {
+        parts.push("  OBSERVING".yellow().bold());
+    }
+    if status.reviewer_outage.is_some() {
+        parts.push("  REVIEWER DOWN".red().bold());
+    }
     if status.log_failing {
         parts.push("  LOG FAILING: nothing passes".red().bold());
     }
@@ -78,30 +99,42 @@ fn heading(app: &App) -> Line<'static> {
     parts.into()
 }
 
-fn draw_queue(frame: &mut Frame, area: Rect, queue: &Queue, details: Vec<Line>) {
-    let block = hook_set(format!("Approvals ({})", queue.items.len())).border_style(Color::Yellow);
+fn draw_queue(frame: &mut Frame, area: Rect, app: &App, details: Vec<Line>) {
+    let queue = &app.queue;
+    let block = panel(format!("Approvals ({})", queue.items.len())).border_style(Color::Yellow);
     let [list, _, below] = Layout::vertical([Fill(1), Length(1), Length(details.len() as u16)])
         .areas(block.inner(area));
     frame.render_widget(block, area);
     let host_width = usize::from(list.width).saturating_sub(44);
-    let rows = queue.items.iter().map(|Item { question, refusal }| {
-        let (why, left) = match refusal {
-            Some(_) => ("reviewer refused".into(), String::new()),
-            None => (
-                question.kind.to_string(),
-                format!("{}s left", question.expires_in_ms / 1000),
-            ),
-        };
-        let host = printable(&format!("{}:{}", question.host, question.port)).into_owned();
-        let count = format!("x{}", question.requests);
-        Row::new([
-            printable(&question.method).into(),
-            tail(&host, host_width),
-            why,
-            count,
-            left,
-        ])
-    });
+    let rows = queue.items.iter().map(
+        |Item {
+             socket,
+             question,
+             refusal,
+         }| {
+            let (why, left) = match refusal {
+                Some(_) => ("reviewer refused".into(), String::new()),
+                None => (
+                    question.kind.to_string(),
+                    format!("{}s left", question.expires_in_ms / 1000),
+                ),
+            };
+            let gate = app.gates.get(socket).filter(|_| app.gates.len() > 1);
+            let gate = gate
+                .map(|gate| format!("[{}] ", label(gate)))
+                .unwrap_or_default();
+            let host =
+                printable(&format!("{gate}{}:{}", question.host, question.port)).into_owned();
+            let count = format!("x{}", question.requests);
+            Row::new([
+                printable(&question.method).into(),
+                tail(&host, host_width),
+                why,
+                count,
+                left,
+            ])
+        },
+    );
     let table = Table::new(
         rows,
         [Length(7), Fill(1), Length(17), Length(4), Length(10)],
@@ -114,10 +147,17 @@ fn draw_queue(frame: &mut Frame, area: Rect, queue: &Queue, details: Vec<Line>) 
 }
 
 /// The selected question. Its host is never cut, since either end of a name can be the telling one.
-fn details(queue: &Queue, width: u16) -> Vec<Line<'static>> {
-    let Some(Item { question, refusal }) = queue.position().map(|row| &queue.items[row]) else {
+fn details(app: &App, width: u16) -> Vec<Line<'static>> {
+    let Some(Item {
+        socket,
+        question,
+        refusal,
+    }) = app.queue.position().map(|row| &app.queue.items[row])
+    else {
         return Vec::new();
     };
+    let gate = app.gates.get(socket).filter(|_| app.gates.len() > 1);
+    let gate = gate.map(|gate| format!("{} in {}", gate.mode, gate.folder));
     let query = question.query.iter().map(|query| format!("?{query}"));
     let path: String = question.path.iter().cloned().chain(query).collect();
     let mut lines = Vec::new();
@@ -128,6 +168,13 @@ fn details(queue: &Queue, width: u16) -> Vec<Line<'static>> {
             usize::MAX,
         ),
         ("path", path, 2),
+        ("does", question.operation.clone().unwrap_or_default(), 2),
+        (
+            "client",
+            question.client_name.clone().unwrap_or_default(),
+            1,
+        ),
+        ("gate", gate.unwrap_or_default(), 1),
         ("secrets", question.credentials.join(", "), 1),
         ("rule", question.rule.clone().unwrap_or_default(), 1),
         ("reviewer", refusal.clone().unwrap_or_default(), 2),
@@ -188,7 +235,7 @@ fn draw_decisions(frame: &mut Frame, area: Rect, app: &App) {
         ])
     });
     frame.render_widget(
-        Paragraph::new(Vec::from_iter(rows)).block(hook_set(title.into())),
+        Paragraph::new(Vec::from_iter(rows)).block(panel(title.into())),
         area,
     );
 }
@@ -217,31 +264,22 @@ fn draw_hosts(frame: &mut Frame, area: Rect, app: &App) {
     let titles = ["allow", "deny", "up", "down"].map(|title| right(title.into()));
     let table = Table::new(rows, [Fill(1), Length(6), Length(6), Length(5), Length(5)])
         .header(Row::new([Cell::from("host")].into_iter().chain(titles)).dim())
-        .block(hook_set("Hosts".into()));
+        .block(panel("Hosts".into()));
     frame.render_widget(table, area);
 }
 
 fn key_help(app: &App) -> Line<'static> {
-    let mut keys = match app
-        .queue
-        .position()
-        .map(|row| &app.queue.items[row].refusal)
-    {
+    let mut keys = match app.queue.position().map(|row| &app.queue.items[row]) {
         None => Vec::new(),
-        Some(None) => vec![
-            ("o", "once"),
-            ("s", "session"),
-            ("a", "always"),
-            ("d", "deny"),
-            ("↑↓", "choose"),
-        ],
-        Some(Some(_)) => vec![("o", "one retry"), ("↑↓", "choose")],
+        Some(item) if item.refusal.is_some() => vec![("o", "one retry"), ("↑↓", "choose")],
+        Some(item) => {
+            let mut keys = vec![("o", "once"), ("s", "session"), ("a", "always")];
+            keys.extend(item.question.read_only.then_some(("g", "reads only")));
+            keys.extend([("d", "deny"), ("x", "deny for session"), ("↑↓", "choose")]);
+            keys
+        }
     };
-    if app
-        .gate
-        .as_ref()
-        .is_some_and(|(_, status)| status.circuit_open)
-    {
+    if app.gates.values().any(|status| status.circuit_open) {
         keys.push(("r", "resume review"));
     }
     keys.push((
@@ -259,7 +297,7 @@ fn key_help(app: &App) -> Line<'static> {
     keys.into_iter().flat_map(spans).collect()
 }
 
-fn hook_set(title: String) -> Block<'static> {
+fn panel(title: String) -> Block<'static> {
     Block::bordered()
         .title(format!(" {title} "))
         .padding(Padding::horizontal(1))

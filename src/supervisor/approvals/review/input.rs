@@ -134,7 +134,7 @@ fn request(question: &Question<'_>) -> Value {
     let mut request = json!(view);
     request["headers"] = view.head.headers().iter().map(shown).collect();
     request["has_body"] = view.head.sends_data().into();
-    // No needle would find a secret in this second form.
+    // The matcher would not find a secret in this second form.
     if let Some(fields) = request.as_object_mut() {
         fields.remove("body_base64");
     }

@@ -2,6 +2,7 @@
 
 mod input;
 mod model;
+mod outage;
 
 use std::sync::Arc;
 
@@ -12,10 +13,11 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use input::ReviewInput;
-use model::Model;
+use model::{Model, Unclear};
+use outage::Outage;
 
-use super::{ApprovalBroker, Asked, Span, breaker};
-use crate::audit::{self, Event};
+use super::{ApprovalBroker, Asked, Span, breaker, queue};
+use crate::audit;
 use crate::config::{Config, ReviewBackend};
 use crate::policy::Reason;
 use crate::proxy::hooks::{Answer, HookProcess};
@@ -27,14 +29,17 @@ use crate::util::text::{clipped, printable};
 pub(super) struct Reviews {
     history: History,
     slots: Semaphore,
+    outage: Mutex<Outage>,
     program: Mutex<Option<(Arc<PinnedProgram>, Arc<HookProcess>)>>,
 }
 
-type History = Box<dyn Fn() -> Vec<Value> + Send + Sync>;
+type History = Box<dyn Fn(Option<&str>) -> Vec<Value> + Send + Sync>;
 
 enum Finding {
     Allow(String),
     Deny(String),
+    /// The model answered, but not with a verdict. The request may have caused that.
+    Unclear(Unclear),
     Error(anyhow::Error),
     Timeout,
 }
@@ -48,8 +53,17 @@ impl Reviews {
         Self {
             history,
             slots: Semaphore::new(MAX_CONCURRENT),
+            outage: Mutex::default(),
             program: Mutex::default(),
         }
+    }
+
+    pub(super) fn outage(&self) -> Option<String> {
+        self.outage.lock().cause()
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.outage.lock().is_paused()
     }
 
     pub(super) fn input(
@@ -58,7 +72,7 @@ impl Reviews {
         asked: &Asked,
         task: Option<&str>,
     ) -> ReviewInput {
-        ReviewInput::new(question, asked, &(self.history)(), task)
+        ReviewInput::new(question, asked, &(self.history)(question.client_name), task)
     }
 
     async fn consult(&self, asked: &Asked, input: &ReviewInput, config: &Config) -> Finding {
@@ -90,7 +104,9 @@ impl Reviews {
         match timeout_at(deadline, answer).await {
             Ok(Ok(Answer::Allow(reason))) => Finding::Allow(reason),
             Ok(Ok(Answer::Deny(reason))) => Finding::Deny(reason),
-            Ok(Err(error)) => Finding::Error(error),
+            Ok(Err(error)) => error
+                .downcast()
+                .map_or_else(Finding::Error, Finding::Unclear),
             Err(_) => Finding::Timeout,
         }
     }
@@ -133,7 +149,7 @@ impl ApprovalBroker {
     /// The circuit may have opened while the question waited for its turn.
     fn admit(&self, asked: &Arc<Asked>) -> bool {
         let mut queue = self.queue.lock();
-        if asked.retry_of.is_none() && self.session.is_circuit_open() {
+        if asked.retry_of.is_none() && self.session.is_circuit_open_for(&asked.subject) {
             let record = audit::Approval {
                 reason: Some(Reason::CircuitOpen.as_str().into()),
                 ..asked.outcome("denied")
@@ -151,6 +167,7 @@ impl ApprovalBroker {
             Err(asked.refusal(reason, format!("automatic review {id} {detail}")))
         };
         // Why a reviewer failed is for the user. The workload learns only that it did.
+        let is_outage = matches!(finding, Finding::Error(_) | Finding::Timeout);
         let (outcome, reason, answer) = match finding {
             Finding::Allow(reason) => ("approved", tidy(&reason), Ok(asked.approval())),
             Finding::Deny(reason) => {
@@ -161,16 +178,36 @@ impl ApprovalBroker {
                     refuse(Reason::ApprovalDenied, &detail),
                 )
             }
-            Finding::Error(error) => {
-                let cause = tidy(&format!("{error:#}"));
+            Finding::Unclear(cause) => {
+                let cause = tidy(&cause.to_string());
                 tracing::warn!("automatic review {id} failed: {}", printable(&cause));
                 ("error", cause, refuse(Reason::ApprovalDenied, "failed"))
             }
+            Finding::Error(error) => {
+                let refusal = refuse(
+                    Reason::ReviewerUnavailable,
+                    "failed: the reviewer is unavailable",
+                );
+                ("error", tidy(&format!("{error:#}")), refusal)
+            }
             Finding::Timeout => {
-                let refusal = refuse(Reason::ApprovalTimeout, "took too long");
+                let refusal = refuse(Reason::ReviewerUnavailable, "took too long");
                 ("timeout", "no answer came in time".into(), refusal)
             }
         };
+        let has_changed = self
+            .reviews
+            .outage
+            .lock()
+            .note(is_outage.then_some(&reason));
+        if has_changed && is_outage {
+            tracing::warn!(
+                "the automatic reviewer is unavailable: {}",
+                printable(&reason)
+            );
+        } else if has_changed {
+            tracing::info!("the automatic reviewer is answering again");
+        }
         let is_refusal = answer.is_err();
         let lasts = asked.retry_of.is_none() && self.session.has_room_for(&asked.subject);
         let span = if lasts { Span::Session } else { Span::Once };
@@ -183,17 +220,18 @@ impl ApprovalBroker {
 
         let mut queue = self.queue.lock();
         // The supervisor may have said no in the meantime.
-        if queue.close(asked, record, answer).is_none() {
+        if queue.close(asked, record, answer).is_none() || is_outage {
             return;
         }
         if is_refusal {
             queue.note_refusal(asked, reason);
         } else if lasts {
-            self.session.grant(asked, Span::Session);
+            self.session
+                .grant(asked, &asked.subject, Span::Session, None);
         }
-        if self.session.count_review(is_refusal) {
-            let record = asked.outcome("circuit_open");
-            asked.gate.audit().record(Event::Approval(&record));
+        if self.session.count_review(&asked.subject, is_refusal) {
+            // The question says which client it opened for.
+            queue::record(&asked.gate, &asked.view, asked.outcome("circuit_open"));
             drop(queue);
             tracing::warn!("automatic review has stopped after too many refusals, until a reset");
         }

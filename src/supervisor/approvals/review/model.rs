@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, ensure};
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderValue, Request, Response, StatusCode};
@@ -23,12 +23,27 @@ pub(super) struct Model<'a> {
     pub(super) deadline: Instant,
 }
 
+/// The server works, but what its model said is no verdict.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unclear {
+    #[error("the model declined to review")]
+    Declined,
+    #[error("the model's answer is unfinished ({0})")]
+    Unfinished(String),
+    #[error("the model's answer is not a clear allow or deny")]
+    Malformed,
+}
+
 #[derive(Deserialize)]
 struct Verdict {
     decision: String,
     #[serde(default)]
     reason: String,
 }
+
+/// What servers call the model's own end of its answer: OpenAI, Together, Hugging Face's TGI
+/// (two), and gateways that pass on Anthropic's word.
+const FINISHED: [&str; 5] = ["stop", "eos", "eos_token", "stop_sequence", "end_turn"];
 
 /// As in OpenAI's own clients: two retries, after half a second and then twice that.
 const MAX_RETRIES: u32 = 2;
@@ -167,26 +182,26 @@ fn answer(body: &[u8]) -> anyhow::Result<Answer> {
         choice["message"]["refusal"]
             .as_str()
             .is_none_or(str::is_empty),
-        "the model declined to review"
+        Unclear::Declined
     );
     if let Some(why) = choice["finish_reason"]
         .as_str()
-        .filter(|why| *why != "stop")
+        .filter(|why| !FINISHED.iter().any(|end| why.eq_ignore_ascii_case(end)))
     {
-        bail!("the model's answer is unfinished ({why})");
+        return Err(Unclear::Unfinished(why.into()).into());
     }
     let text = choice["message"]["content"].as_str();
     let text = text.context("the response has no message")?.trim();
     // Only a whole answer counts. An object inside prose may be quoted from the request.
     let fenced = (text.strip_prefix("```")).and_then(|text| text.strip_suffix("```"));
     let text = fenced.map_or(text, |text| text.trim_start_matches("json").trim());
-    let unclear = || anyhow!("the model's answer is not a clear allow or deny");
-    ensure!(text.starts_with('{'), unclear());
-    let Verdict { decision, reason } = serde_json::from_str(text).map_err(|_| unclear())?;
+    ensure!(text.starts_with('{'), Unclear::Malformed);
+    let Verdict { decision, reason } =
+        serde_json::from_str(text).map_err(|_| Unclear::Malformed)?;
     match decision.as_str() {
         "allow" => Ok(Answer::Allow(reason)),
         "deny" => Ok(Answer::Deny(reason)),
-        _ => Err(unclear()),
+        _ => Err(Unclear::Malformed.into()),
     }
 }
 

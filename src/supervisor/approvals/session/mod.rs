@@ -1,9 +1,10 @@
-//! A session: its approvals and its circuit breaker, kept so that it can be resumed.
+//! A session: its answers and its circuit breakers, kept so that it can be resumed.
 
+mod answers;
 mod find;
 mod store;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::time::SystemTime;
 
@@ -11,13 +12,10 @@ use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 
 pub use find::prune_sessions;
-use store::{Grant, Saved};
+use store::{Denial, Grant, Saved};
 
 use super::breaker::Breaker;
-use super::queue::{Asked, label};
-use super::{Authority, Granted, Span, Subject};
-use crate::config::{ApprovalPolicy, Config};
-use crate::proxy::pipeline::Approval;
+use super::{Authority, Subject};
 
 /// One session, for as long as a gate has it.
 pub struct Session {
@@ -32,13 +30,14 @@ pub struct Session {
 #[derive(Default)]
 struct State {
     grants: HashMap<Subject, Grant>,
+    denials: HashMap<Subject, Denial>,
     breaker: Breaker,
+    /// Each named client has its own, so that one cannot stop review for the rest.
+    breakers: BTreeMap<String, Breaker>,
     aliases: Vec<String>,
     is_unsaved: bool,
 }
 
-const MAX_GRANTS: usize = 10_000;
-const MAX_SUBJECT_BYTES: usize = 2048;
 const MAX_ALIASES: usize = 1000;
 
 impl Session {
@@ -57,7 +56,11 @@ impl Session {
             grants: (saved.approvals.into_iter())
                 .map(|grant| (grant.subject.clone(), grant))
                 .collect(),
+            denials: (saved.denials.into_iter())
+                .map(|denial| (denial.subject.clone(), denial))
+                .collect(),
             breaker: saved.breaker,
+            breakers: saved.breakers,
             aliases: saved.aliases,
             is_unsaved: task.is_some() && task != saved.task,
         };
@@ -113,75 +116,29 @@ impl Session {
         self.save()
     }
 
-    /// The approvals that count under `config`.
-    pub fn approvals(&self, config: &Config) -> Vec<Granted> {
-        let authority = Authority::of(config);
-        let asks = config.approval_policy == ApprovalPolicy::OnRequest;
-        let mut approvals: Vec<_> = (self.state.lock().grants.values())
-            .filter(|grant| asks && grant.authority == authority)
-            .map(|grant| Granted {
-                id: grant.id.clone(),
-                covers: grant.subject.to_string(),
-                by: grant.authority.by,
-            })
-            .collect();
-        approvals.sort_by(|a, b| a.covers.cmp(&b.covers));
-        approvals
-    }
-
-    /// How many approvals a resumed session would have.
-    pub fn saved_approvals(&self) -> usize {
-        let state = self.state.lock();
-        let grants = state.grants.values();
-        grants.filter(|grant| !grant.is_in_policy_file).count()
-    }
-
-    /// Whether automatic review has stopped until a reset.
+    /// Whether automatic review has stopped for any client, until a reset.
     pub fn is_circuit_open(&self) -> bool {
-        self.state.lock().breaker.is_open
-    }
-
-    /// After a reload the policy file speaks for what `always` added to it, or has lost again.
-    pub fn defer_to_policy_file(&self) {
-        let mut state = self.state.lock();
-        state.grants.retain(|_, grant| !grant.is_in_policy_file);
-    }
-
-    pub(super) fn approval(&self, subject: &Subject, authority: &Authority) -> Option<Approval> {
         let state = self.state.lock();
-        let grant = state.grants.get(subject)?;
-        (grant.authority == *authority).then(|| Approval {
-            label: label(&grant.id, authority.by),
-        })
+        state.breaker.is_open || state.breakers.values().any(|breaker| breaker.is_open)
     }
 
-    pub(super) fn has_room_for(&self, subject: &Subject) -> bool {
-        subject.size() <= MAX_SUBJECT_BYTES && self.state.lock().grants.len() < MAX_GRANTS
+    pub(super) fn is_circuit_open_for(&self, subject: &Subject) -> bool {
+        self.state.lock().breaker(subject).is_open
     }
 
-    pub(super) fn grant(&self, asked: &Asked, span: Span) {
-        let grant = Grant {
-            id: asked.view.id.clone(),
-            subject: asked.subject.clone(),
-            authority: asked.authority.clone(),
-            is_in_policy_file: span == Span::Always,
-        };
-        let mut state = self.state.lock();
-        state.is_unsaved |= !grant.is_in_policy_file;
-        state.grants.insert(asked.subject.clone(), grant);
-    }
-
-    /// Returns whether this review opened the circuit.
-    pub(super) fn count_review(&self, was_refused: bool) -> bool {
+    /// Returns whether this review opened its client's circuit.
+    pub(super) fn count_review(&self, subject: &Subject, was_refused: bool) -> bool {
         let mut state = self.state.lock();
         state.is_unsaved = true;
-        state.breaker.count(was_refused)
+        state.breaker(subject).count(was_refused)
     }
 
-    pub(super) fn reset_breaker(&self) -> bool {
+    pub(super) fn reset_breakers(&self) -> bool {
+        let was_open = self.is_circuit_open();
         let mut state = self.state.lock();
+        (state.breaker, state.breakers) = Default::default();
         state.is_unsaved = true;
-        std::mem::take(&mut state.breaker).is_open
+        was_open
     }
 
     pub(super) fn save(&self) -> anyhow::Result<()> {
@@ -195,6 +152,8 @@ impl Session {
             task: self.task.clone(),
             aliases: state.aliases.clone(),
             breaker: state.breaker.clone(),
+            breakers: state.breakers.clone(),
+            denials: state.denials.values().cloned().collect(),
             approvals: grants.filter(|g| !g.is_in_policy_file).cloned().collect(),
             ..Saved::default()
         };
@@ -218,6 +177,15 @@ impl Session {
             state: Mutex::new(state),
             presence: Mutex::new(presence),
             saving: Mutex::default(),
+        }
+    }
+}
+
+impl State {
+    fn breaker(&mut self, subject: &Subject) -> &mut Breaker {
+        match &subject.client_name {
+            Some(name) => self.breakers.entry(name.clone()).or_default(),
+            None => &mut self.breaker,
         }
     }
 }

@@ -4,6 +4,7 @@
 //! it is never synced. `ID.json` is what a resume restores. It is replaced atomically, and only a
 //! session with something to keep has one.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -32,7 +33,12 @@ pub(super) struct Saved {
     pub(super) task: Option<String>,
     pub(super) aliases: Vec<String>,
     pub(super) breaker: Breaker,
+    /// Those of the named clients.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) breakers: BTreeMap<String, Breaker>,
     pub(super) approvals: Vec<Grant>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) denials: Vec<Denial>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,9 +47,20 @@ pub(super) struct Grant {
     pub(super) id: String,
     pub(super) subject: Subject,
     pub(super) authority: Authority,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) user: Option<String>,
     /// `always` wrote it to a policy file, which has not been loaded since.
     #[serde(skip)]
     pub(super) is_in_policy_file: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Denial {
+    pub(super) id: String,
+    pub(super) subject: Subject,
+    pub(super) reason: Option<String>,
+    pub(super) user: String,
 }
 
 #[derive(Deserialize)]
@@ -136,7 +153,9 @@ impl Default for Saved {
             task: None,
             aliases: Vec::new(),
             breaker: Breaker::default(),
+            breakers: BTreeMap::new(),
             approvals: Vec::new(),
+            denials: Vec::new(),
         }
     }
 }

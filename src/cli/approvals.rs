@@ -1,0 +1,24 @@
+//! `egressgate approvals`
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use crate::supervisor::control::terminal::{self, Options};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    options: Options,
+}
+
+pub(super) fn run(Args { options }: Args) -> anyhow::Result<ExitCode> {
+    let status = options.with_gate(async |gate| gate.status().await)?;
+    let mut lines = terminal::answers(&status);
+    if lines.is_empty() {
+        lines.push("Nothing is approved or denied for this session.".into());
+    }
+    let answers = json!({ "approvals": status.approvals, "denials": status.denials });
+    options.print(&answers, lines)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,129 @@
+//! Which gate a command means. Every command that talks to one finds it here.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+use super::{Client, ClientError, Status};
+use crate::util::paths::PROJECT_POLICY;
+use crate::util::text::printable;
+use crate::workload::sidecar::RunningGate;
+
+#[derive(Clone, Default, clap::Args)]
+pub(crate) struct Selector {
+    /// The gate's control socket [default: the only gate, or this project's]
+    #[arg(long, value_name = "SOCKET")]
+    pub(crate) control: Option<PathBuf>,
+    /// The gate's proxy port, for one that `serve` started
+    #[arg(long, value_name = "ADDR", conflicts_with = "control")]
+    pub(crate) listen: Option<SocketAddr>,
+}
+
+impl Selector {
+    /// The gate that the flags name, or else the only one, or the one that has the question or
+    /// answer `id`, or this project's.
+    pub(crate) async fn find(&self, id: Option<&str>) -> Result<Client, ClientError> {
+        let mut sockets = self.sockets();
+        if sockets.len() <= 1 && self.listen.is_none() {
+            return sockets.pop().ok_or(ClientError::NoGate);
+        }
+        let mut gates = with_statuses(sockets).await;
+        if let Some(listen) = self.listen {
+            gates.retain(|(_, status)| status.as_ref().is_some_and(|s| self.admits(s)));
+            if gates.is_empty() {
+                return Err(ClientError::NoGateOn(listen));
+            }
+        }
+        choose(gates, id)
+    }
+
+    /// The same among the gates of `serve`, which can run without a control socket.
+    pub(crate) async fn find_serve(&self) -> anyhow::Result<RunningGate> {
+        let chosen = match (&self.control, self.listen) {
+            (Some(socket), _) => Client::new(socket),
+            (None, None) if RunningGate::all()?.len() > 1 => {
+                let mut gates = with_statuses(Client::all()).await;
+                gates.retain(|(_, status)| status.as_ref().is_some_and(|s| s.listen.is_some()));
+                // With some gates missing from the list, no choice among the rest is safe.
+                if gates.len() != RunningGate::all()?.len() {
+                    return RunningGate::find(None);
+                }
+                choose(gates, None)?
+            }
+            (None, listen) => return RunningGate::find(listen),
+        };
+        let listen = chosen.status().await?.listen;
+        RunningGate::find(Some(
+            listen.context("that gate has no proxy port: `run` started it")?,
+        ))
+    }
+
+    /// The gates that may be meant, as far as can be told without asking them.
+    pub(crate) fn sockets(&self) -> Vec<Client> {
+        (self.control.as_ref()).map_or_else(Client::all, |socket| vec![Client::new(socket)])
+    }
+
+    pub(crate) fn admits(&self, status: &Status) -> bool {
+        self.listen.is_none() || self.listen == status.listen
+    }
+}
+
+/// A gate that does not answer has no status.
+type Candidate = (Client, Option<Status>);
+
+async fn with_statuses(gates: Vec<Client>) -> Vec<Candidate> {
+    let ask = async |client: Client| {
+        let status = client.status().await.ok();
+        (client, status)
+    };
+    futures_util::future::join_all(gates.into_iter().map(ask)).await
+}
+
+fn choose(gates: Vec<Candidate>, id: Option<&str>) -> Result<Client, ClientError> {
+    let here = std::env::current_dir().unwrap_or_default();
+    let fit = |(_, status): &Candidate| {
+        status.as_ref().map_or([false; 3], |status| {
+            let folder = Path::new(&status.folder);
+            [
+                id.is_some_and(|id| status.knows(id.trim())),
+                folder == here,
+                project(folder).is_some_and(|root| Some(root) == project(&here)),
+            ]
+        })
+    };
+    let best = gates.iter().map(fit).max();
+    match Vec::from_iter(gates.iter().filter(|gate| Some(fit(gate)) == best))[..] {
+        [(client, _)] => Ok(client.clone()),
+        _ => Err(ClientError::SeveralGates(
+            Vec::from_iter(gates.iter().map(as_choice)).join("\n"),
+        )),
+    }
+}
+
+/// The nearest folder at or above `folder` that has a policy or a repository. A home folder that
+/// is kept in git does not make one project of everything in it.
+fn project(folder: &Path) -> Option<&Path> {
+    let home = std::env::home_dir().unwrap_or_default();
+    (folder.ancestors())
+        .take_while(|folder| !home.starts_with(folder))
+        .find(|folder| {
+            [PROJECT_POLICY, ".git"]
+                .iter()
+                .any(|name| folder.join(name).exists())
+        })
+}
+
+fn as_choice((client, status): &Candidate) -> String {
+    let socket = client.socket().display();
+    let line = match status.as_ref().map(|status| (status, status.listen)) {
+        Some((_, Some(listen))) => {
+            format!("--control {socket}  (serve on {listen}), or --listen {listen}")
+        }
+        Some((status, None)) => {
+            format!("--control {socket}  ({} in {})", status.mode, status.folder)
+        }
+        None => format!("--control {socket}  (not answering)"),
+    };
+    format!("  {}", printable(&line))
+}
