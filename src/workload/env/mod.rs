@@ -129,6 +129,8 @@ fn java_properties(proxy: Option<&Proxy>, trust_dir: &Path) -> String {
                 "-D{scheme}.proxyHost={host} -D{scheme}.proxyPort={port}"
             ));
         }
+        // Maven 3.9 reads those only if told to.
+        properties.push("-Daether.connector.http.useSystemProperties=true".into());
     }
     let store = java_quoted(&trust_dir.join(JAVA_STORE_FILE).to_string_lossy());
     properties.push(format!("-Djavax.net.ssl.trustStore={store}"));
