@@ -37,6 +37,8 @@ pub struct UpstreamSettings {
 pub struct UpstreamProxy {
     /// Where it listens.
     pub target: Target,
+    /// Whether the gate speaks TLS to it.
+    pub is_tls: bool,
     /// The value of `Proxy-Authorization`.
     pub authorization: Option<HeaderValue>,
     /// Hosts to dial directly.
@@ -140,7 +142,8 @@ impl<'a> Stack<'a> {
         }
         let proxy = proxy.map(|(layer, url)| {
             // The URL may hold a password, so the message does not repeat it.
-            let cause = "upstream_proxy must look like http://[user:password@]host:port";
+            let cause =
+                "upstream_proxy must look like http://[user:password@]host:port, or https://";
             upstream_proxy(url.trim(), bypass).ok_or_else(|| layer.error(url, cause))
         });
         let dns_servers = match self.top(|file| file.dns.servers.as_ref()) {
@@ -290,7 +293,7 @@ impl<'a> Stack<'a> {
 fn upstream_proxy(url: &str, bypass: HostIndex<()>) -> Option<UpstreamProxy> {
     let url = url::Url::parse(url)
         .ok()
-        .filter(|url| url.scheme() == "http" && url.path() == "/")?;
+        .filter(|url| matches!(url.scheme(), "http" | "https") && url.path() == "/")?;
     let mut authorization = None;
     if !url.username().is_empty() || url.password().is_some() {
         let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
@@ -301,6 +304,7 @@ fn upstream_proxy(url: &str, bypass: HostIndex<()>) -> Option<UpstreamProxy> {
     let target = Target::parse(url.host_str()?, url.port_or_known_default()).ok()?;
     Some(UpstreamProxy {
         target,
+        is_tls: url.scheme() == "https",
         authorization,
         bypass,
     })

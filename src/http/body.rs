@@ -7,11 +7,11 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Body;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use tokio::io::AsyncBufReadExt;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
+use super::Incoming;
 use super::budget::{Account, Buffer};
 use super::coding::{self, Coding};
 use crate::policy::{Reason, Refusal};

@@ -41,7 +41,6 @@ pub(crate) struct RequestHead {
     pub(crate) headers: HeaderMap,
     /// hyper keeps the case of header names here.
     pub(crate) extensions: Extensions,
-    pub(crate) is_idempotent: bool,
 }
 
 /// The limit on a request's head, in bytes.
@@ -117,6 +116,7 @@ impl Head {
             && hop_by_hop::lists(&headers, &CONNECTION, "upgrade");
         let takes_trailers = hop_by_hop::lists(&headers, &TE, "trailers");
         hop_by_hop::strip(&mut headers);
+        super::forwarded::strip_other_hosts(&mut headers, origin);
         // The gate itself says "100 Continue", once it has decided.
         headers.remove(header::EXPECT);
         if !is_host_canonical || !headers.contains_key(HOST) {
@@ -183,6 +183,12 @@ impl Head {
         self.transport
     }
 
+    /// Whether sending the request twice would change nothing at the origin.
+    pub(crate) fn is_safe(&self) -> bool {
+        let is_safe = |name: &str| matches!(name, "GET" | "HEAD" | "OPTIONS");
+        !self.has_body && self.intent.methods().all(is_safe)
+    }
+
     /// Compressed frames could carry a secret past the gate.
     pub(crate) fn ask_for_plain_frames(&mut self) {
         self.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
@@ -203,15 +209,11 @@ impl Head {
     }
 
     pub(crate) fn into_request_head(self) -> RequestHead {
-        let is_idempotent =
-            |name: &str| matches!(name, "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE");
-        let is_idempotent = self.intent.methods().all(is_idempotent);
         RequestHead {
             method: self.intent.method().clone(),
             path: self.intent.path_and_query().clone(),
             headers: self.headers,
             extensions: self.extensions,
-            is_idempotent,
         }
     }
 }

@@ -3,11 +3,18 @@
 mod body;
 mod budget;
 pub(crate) mod coding;
+mod forwarded;
+mod framing;
 mod head;
 pub(crate) mod hop_by_hop;
+pub(crate) mod http2;
+mod incoming;
+mod metered;
 mod origin;
 mod response;
+mod slow_start;
 pub(crate) mod stream;
+mod target;
 mod upload;
 mod websocket;
 
@@ -15,11 +22,17 @@ pub(crate) use body::{ReadLimits, RequestBody};
 pub(crate) use budget::{
     Account, Backlog, Budget, Buffer, ClientId, Evictable, Exhausted, Reservation, Resource,
 };
+pub(crate) use forwarded::may_name_host;
+pub(crate) use framing::{CloseDelimited, EndChecked, merge_lengths};
 pub use head::Head;
 pub(crate) use head::{MAX_HEAD, MAX_HEADERS, RequestHead, Transport};
 pub(crate) use hop_by_hop::is_gate_header;
+pub(crate) use incoming::Incoming;
+pub(crate) use metered::{Backpressured, MeteredStream, StreamState};
 pub(crate) use origin::{Origin, connect_target, only_host};
 pub(crate) use response::{ResponseBody, ResponseFilter};
+pub(crate) use slow_start::SlowStart;
+pub(crate) use target::TargetEscaper;
 pub(crate) use upload::{Upload, UploadMonitor};
 pub(crate) use websocket::MAX_CONTROL_PAYLOAD;
 pub use websocket::{BadFrame, Chunk, FrameReader};

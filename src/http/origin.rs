@@ -32,6 +32,11 @@ impl Origin {
         })
     }
 
+    /// Whether `authority` is this origin's.
+    pub(super) fn is_named(&self, authority: &str) -> bool {
+        check_name(authority, default_port(self.is_secure), &self.target).is_ok()
+    }
+
     pub(crate) fn authority(&self) -> Result<HeaderValue, Refusal> {
         let text = match self.target.port == default_port(self.is_secure) {
             true => self.target.host.to_string(),

@@ -9,7 +9,8 @@ use futures_util::future::BoxFuture;
 use http::Response;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
-use hyper::body::Incoming;
+
+use super::Incoming;
 
 /// The body as the origin sends it, or as a filter gives it. Only the second is boxed.
 pub(crate) enum ResponseBody {
@@ -34,7 +35,7 @@ impl Body for ResponseBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         match self.get_mut() {
-            Self::Origin(body) => Pin::new(body).poll_frame(cx).map_err(io::Error::other),
+            Self::Origin(body) => Pin::new(body).poll_frame(cx),
             Self::Filtered(body) => Pin::new(body).poll_frame(cx),
         }
     }

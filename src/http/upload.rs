@@ -7,9 +7,8 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 
-use super::RequestBody;
+use super::{Incoming, RequestBody};
 
 /// What a check has read of the body, and then the rest.
 pub(crate) struct Upload {
@@ -24,10 +23,7 @@ pub(crate) trait UploadMonitor: Send + Sync {
     fn frame(&mut self, frame: &mut Frame<Bytes>) -> io::Result<ControlFlow<()>>;
 
     /// The client did not send the rest.
-    fn failed(&self, error: &hyper::Error);
-
-    /// The monitor for a second attempt at the same body.
-    fn restarted(&self) -> Box<dyn UploadMonitor>;
+    fn failed(&self, error: &io::Error);
 }
 
 impl Upload {
@@ -40,13 +36,8 @@ impl Upload {
         }
     }
 
-    /// A copy to send again, unless the body is a stream.
-    pub(crate) fn try_clone(&self) -> Option<Self> {
-        self.rest.is_none().then(|| Self {
-            prefix: self.prefix.clone(),
-            rest: None,
-            monitor: self.monitor.as_ref().map(|monitor| monitor.restarted()),
-        })
+    pub(crate) fn is_streaming(&self) -> bool {
+        self.rest.is_some()
     }
 }
 

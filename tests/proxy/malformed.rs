@@ -33,7 +33,7 @@ fn a_broken_request_line_gets_400_and_a_record() {
             "GET\r\n\r\n",
             "GET http://@@/ HTTP/9.9\r\nHost: @@\r\n\r\n",
             "GET http://@@/a b HTTP/1.1\r\nHost: @@\r\n\r\n",
-            "GET http://@@/?q=\"<x>\" HTTP/1.1\r\nHost: @@\r\n\r\n",
+            "GET http://@@/?q=\x7f HTTP/1.1\r\nHost: @@\r\n\r\n",
             "GET http://@@/\x1b[2J HTTP/1.1\r\nHost: @@\r\n\r\n",
             "GET ftp://@@/ HTTP/1.1\r\nHost: @@\r\n\r\n",
             "GET /not-a-proxy-request HTTP/1.1\r\nHost: @@\r\n\r\n",

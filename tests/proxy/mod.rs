@@ -19,6 +19,7 @@ mod malformed;
 mod managed;
 mod observe;
 mod one_destination;
+mod origins;
 #[cfg(target_os = "linux")]
 mod resources;
 mod rules;

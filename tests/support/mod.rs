@@ -34,8 +34,8 @@ pub use gate::{Gate, Setup};
 pub use home::{Home, Outcome};
 pub use http2::Http2;
 pub use message::{Headers, Request, Response};
-pub use origin::{Body, Origin, Seen, Speaks, full};
-pub use pki::{client_config, origin_ca_pem};
+pub use origin::{Body, Http2Server, Origin, Seen, Speaks, full};
+pub use pki::{client_config, origin_ca_pem, server_config};
 pub use upstream_proxy::UpstreamProxy;
 pub use wire::Wire;
 

@@ -23,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Headers, RUNTIME, Wire, pki};
 
 pub type Body = UnsyncBoxBody<Bytes, hyper::Error>;
+pub type Http2Server = h2::server::Connection<tokio_rustls::server::TlsStream<TcpStream>, Bytes>;
 type Reply = http::Response<Body>;
 type Handler = Arc<dyn Fn(http::Request<Body>) -> BoxFuture<'static, Reply> + Send + Sync>;
 type Journal = Arc<Mutex<Vec<Seen>>>;
@@ -91,8 +92,8 @@ impl Origin {
     }
 
     /// Runs `script` on a thread for each connection. Only connections are counted.
+    /// With [`Speaks::Tls`] it must speak HTTP/2.
     pub fn scripted(speaks: Speaks, script: impl Fn(Wire) + Send + Sync + 'static) -> Self {
-        assert_ne!(speaks, Speaks::Tls, "a script cannot speak HTTP/2");
         let (tls, script) = (pki::server_config(speaks), Arc::new(script));
         Self::listen("127.0.0.1:0", Journal::default(), move |socket| {
             let socket = socket.into_std().unwrap();
@@ -106,24 +107,36 @@ impl Origin {
         })
     }
 
-    /// Speaks HTTP/2, and resets each stream for `reason` after part of a body.
-    pub fn resetting(reason: h2::Reason) -> Self {
+    /// Runs `script` for each HTTP/2 connection. Only connections are counted.
+    pub fn http2<F>(script: impl Fn(Http2Server) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
         let acceptor = tokio_rustls::TlsAcceptor::from(pki::server_config(Speaks::Tls).unwrap());
+        let script = Arc::new(script);
         Self::listen("127.0.0.1:0", Journal::default(), move |socket| {
-            let tls = acceptor.accept(socket);
+            let (tls, script) = (acceptor.accept(socket), script.clone());
             tokio::spawn(async move {
-                let mut connection = h2::server::handshake(tls.await.ok()?).await.ok()?;
-                while let Some(Ok((_, mut respond))) = connection.accept().await {
-                    let mut body = respond.send_response(http::Response::new(()), false).ok()?;
-                    body.send_data(Bytes::from("part"), false).ok()?;
-                    tokio::spawn(async move {
-                        // A reset discards what is still queued.
-                        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-                        body.send_reset(reason);
-                    });
-                }
+                let connection = h2::server::handshake(tls.await.ok()?).await.ok()?;
+                script(connection).await;
                 Some(())
             });
+        })
+    }
+
+    /// Speaks HTTP/2, and resets each stream for `reason` after part of a body.
+    pub fn resetting(reason: h2::Reason) -> Self {
+        Self::http2(move |mut connection| async move {
+            while let Some(Ok((_, mut respond))) = connection.accept().await {
+                let mut body = respond.send_response(http::Response::new(()), false).ok()?;
+                body.send_data(Bytes::from("part"), false).ok()?;
+                tokio::spawn(async move {
+                    // A reset discards what is still queued.
+                    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                    body.send_reset(reason);
+                });
+            }
+            Some(())
         })
     }
 

@@ -39,7 +39,8 @@ pub fn client_config(ca_pem: &str, alpn: &[&str]) -> ClientConfig {
     config
 }
 
-pub(super) fn server_config(speaks: Speaks) -> Option<Arc<ServerConfig>> {
+/// A server's side of TLS, unless it speaks none.
+pub fn server_config(speaks: Speaks) -> Option<Arc<ServerConfig>> {
     let alpn: &[&str] = match speaks {
         Speaks::Plain => return None,
         Speaks::Tls => &["h2", "http/1.1"],

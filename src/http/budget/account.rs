@@ -65,6 +65,11 @@ impl Account {
         let _ = self.0.connection.set(connection);
     }
 
+    /// From now on the connection counts towards this named client, whatever its address.
+    pub(crate) fn assign(&self, name: &Arc<str>) {
+        *self.0.client.lock() = Some(ClientId::Name(name.clone()));
+    }
+
     /// Tells this account's connection from every other.
     pub(crate) fn number(&self) -> u64 {
         self.0.number

@@ -42,6 +42,7 @@ pub(crate) enum Resource {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ClientId {
     Address(IpAddr),
+    Name(Arc<str>),
 }
 
 /// The gate is at a limit, and no other client holds more than this one.
@@ -121,7 +122,7 @@ impl Budget {
 
     /// Whether there is memory to spare for what is only an optimisation.
     pub(crate) fn has_room(&self) -> bool {
-        self.used(Resource::Memory) < self.capacity(Resource::Memory) / 2
+        self.used(Resource::Memory) < self.watermarks(Resource::Memory).refuse
     }
 
     /// Whether not even a refusal can be afforded its connection.

@@ -6,43 +6,62 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::Sleep;
 
+use super::edited::EditedReader;
+use super::lookout::Lookout;
+use super::request_line::RequestLineEscaper;
 use super::session::Session;
 use crate::http::stream::{Stream, reset_on_close};
+use crate::http::{CloseDelimited, MeteredStream, Reservation, Resource};
 
-/// It mends three things that hyper cannot be configured to do:
+/// It does what hyper cannot be configured to do:
 ///
 /// - A client that half-closes gets its response, and yet one that has gone is noticed.
 /// - hyper's own bare answer to a malformed request is held back, so that the gate can record the
 ///   refusal first and then explain it.
-/// - An HTTP/1.0 response that is cut short ends in a reset, since nothing else would show it.
+/// - A response that ends with the connection ends in a reset if it is cut short, since nothing
+///   else would show that, and without `close_notify` if the origin's did.
+/// - A target that hyper would reject is escaped.
 pub(super) struct ClientIo {
-    pub(super) stream: Stream,
+    pub(super) metered: MeteredStream,
     session: Arc<Session>,
+    reader: EditedReader,
+    request_line: RequestLineEscaper,
     /// Runs from the client's half-close, and starts again with each write.
     grace: Option<Pin<Box<Sleep>>>,
-    /// The next look at a client whose request is held.
-    lookout: Option<Pin<Box<Sleep>>>,
+    lookout: Lookout,
+    /// hyper is waiting for bytes, so it will see the client's end for itself.
+    is_reading: bool,
     is_muted: bool,
     resets_on_close: bool,
+    /// The bytes that came for the latest head, and for the longest.
+    head_bytes: (usize, usize),
+    memory: Reservation,
 }
 
 /// Closing with unread bytes sends a reset, which can destroy a response before it is read.
 const LINGER: Duration = Duration::from_secs(2);
-const LOOKOUT_INTERVAL: Duration = Duration::from_millis(250);
+/// hyper's buffers for reading and writing, and its state.
+const FOOTPRINT: usize = 18 << 10;
+/// hyper's buffer doubles, and a request keeps a copy of its head.
+const COST_OF_A_HEAD_BYTE: usize = 4;
 
 impl ClientIo {
-    pub(super) fn new(stream: Stream, session: Arc<Session>) -> Self {
+    pub(super) fn new(metered: MeteredStream, session: Arc<Session>) -> Self {
         Self {
-            stream,
+            metered,
+            memory: session.client.account.charge(Resource::Memory, FOOTPRINT),
             session,
+            reader: EditedReader::default(),
+            request_line: RequestLineEscaper::default(),
             grace: None,
-            lookout: None,
+            lookout: Lookout::default(),
+            is_reading: false,
             is_muted: false,
             resets_on_close: false,
+            head_bytes: (0, 0),
         }
     }
 
@@ -51,37 +70,34 @@ impl ClientIo {
         self.is_muted |= session.is_mid_head.get()
             && !session.is_backed_up.get()
             && start.starts_with(b"HTTP/1.");
-        if session.speaks_http10.get() && !std::mem::replace(&mut self.resets_on_close, true) {
-            reset_on_close(self.stream.tcp());
+        if session.may_delimit_by_close.get() && !std::mem::replace(&mut self.resets_on_close, true)
+        {
+            reset_on_close(self.metered.stream.tcp());
         }
     }
 
-    /// hyper does not read past a body that nobody wants yet, so it would miss the client's end.
-    fn has_left_its_question(&mut self, cx: &mut Context<'_>) -> bool {
-        while self.session.had_body.get() && self.session.client.only_awaits_approval() {
-            let pause = || Box::pin(tokio::time::sleep(LOOKOUT_INTERVAL));
-            if self
-                .lookout
-                .get_or_insert_with(pause)
-                .as_mut()
-                .poll(cx)
-                .is_pending()
-            {
-                break;
-            }
-            self.lookout = None;
-            let state = self.stream.tcp().ready(Interest::READABLE).now_or_never();
-            if state.is_some_and(|state| state.is_ok_and(|state| state.is_read_closed())) {
-                return true;
-            }
+    fn after_read(&mut self, count: usize, is_idle: bool) {
+        self.lookout.note_traffic();
+        let (latest, longest) = &mut self.head_bytes;
+        if is_idle {
+            let earlier = if self.session.is_mid_head.get() {
+                *latest
+            } else {
+                0
+            };
+            *latest = earlier + count;
+            *longest = (*longest).max(*latest);
+            self.session.is_mid_head.set(true);
         }
-        false
+        let grown = self.metered.state.retained() + COST_OF_A_HEAD_BYTE * *longest;
+        self.memory.set(FOOTPRINT + grown);
     }
 }
 
 /// Says goodbye, and reads what the client is still sending.
 pub(super) async fn linger(mut stream: Stream) {
     let drained = async {
+        // After a close without `close_notify` this fails, as it should.
         let _ = stream.shutdown().await;
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
     };
@@ -95,14 +111,22 @@ impl AsyncRead for ClientIo {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let filled = buf.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
-        let Self { session, grace, .. } = &mut *self;
-        let client = &session.client;
-        if buf.filled().len() > filled {
-            if client.idle_since().is_some() {
-                session.is_mid_head.set(true);
+        let this = &mut *self;
+        let (client, mut is_idle) = (&this.session.client, false);
+        let read = this.reader.poll_read(&mut this.metered, cx, buf, |bytes| {
+            is_idle = client.idle_since().is_some();
+            match is_idle {
+                true => this.request_line.feed(bytes),
+                false => bytes.into(),
             }
+        });
+        this.is_reading = read.is_pending() || buf.filled().len() == filled;
+        ready!(read)?;
+        if buf.filled().len() > filled {
+            this.after_read(buf.filled().len() - filled, is_idle);
         } else if client.is_owed_a_response() {
+            let Self { session, grace, .. } = this;
+            let client = &session.client;
             let grace = grace.get_or_insert_with(|| {
                 Box::pin(tokio::time::sleep(client.limits.half_close_timeout))
             });
@@ -134,7 +158,13 @@ impl AsyncWrite for ClientIo {
         if self.is_muted {
             return Poll::Ready(Ok(bufs.iter().map(|buf| buf.len()).sum()));
         }
-        let outcome = Pin::new(&mut self.stream).poll_write_vectored(cx, bufs);
+        if let sent @ 1.. = self.lookout.take_sent_ahead(bufs) {
+            return Poll::Ready(Ok(sent));
+        }
+        let outcome = Pin::new(&mut self.metered).poll_write_vectored(cx, bufs);
+        if outcome.is_ready() {
+            self.lookout.note_traffic();
+        }
         if outcome.is_ready() && self.grace.take().is_some() {
             // So that the next read starts the timer again.
             cx.waker().wake_by_ref();
@@ -147,21 +177,27 @@ impl AsyncWrite for ClientIo {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.has_left_its_question(cx) {
+        let this = &mut *self;
+        let is_body_unread = this.session.had_body.get() && !this.is_reading;
+        if is_body_unread && this.lookout.has_left(cx, &this.session, &mut this.metered) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
-        let outcome = Pin::new(&mut self.stream).poll_flush(cx);
+        let outcome = Pin::new(&mut self.metered).poll_flush(cx);
         self.session.note_backlog(outcome)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let may_be_cut = (self.session.origin_close.get()).is_some_and(CloseDelimited::may_be_cut);
         if std::mem::take(&mut self.resets_on_close) {
-            socket2::SockRef::from(self.stream.tcp()).set_linger(None)?;
+            socket2::SockRef::from(self.metered.stream.tcp()).set_linger(None)?;
         }
         if self.is_muted {
             Poll::Ready(Ok(()))
+        } else if may_be_cut {
+            let tcp = socket2::SockRef::from(self.metered.stream.tcp());
+            Poll::Ready(tcp.shutdown(std::net::Shutdown::Write))
         } else {
-            Pin::new(&mut self.stream).poll_shutdown(cx)
+            Pin::new(&mut self.metered).poll_shutdown(cx)
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Counting HTTP/2 requests from their frames alone.
 
+use super::frames::{CONTINUATION, END_HEADERS, HEADERS, PREFACE_LENGTH};
+
 /// Follows the frames from a client, and counts the header blocks that open a stream.
 pub(super) struct RequestCounter {
     header: Vec<u8>,
@@ -10,11 +12,6 @@ pub(super) struct RequestCounter {
     completes: bool,
     pub(super) count: u64,
 }
-
-const PREFACE_LENGTH: usize = 24;
-const HEADERS: u8 = 1;
-const CONTINUATION: u8 = 9;
-const END_HEADERS: u8 = 4;
 
 impl RequestCounter {
     pub(super) fn new() -> Self {

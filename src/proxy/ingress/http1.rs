@@ -1,6 +1,6 @@
 //! HTTP/1.1 from a client: on the proxy port, or inside a connection to one origin.
 
-use std::convert::Infallible;
+use std::io;
 use std::sync::Arc;
 
 use http::header::{CONNECTION, PROXY_AUTHORIZATION};
@@ -8,7 +8,6 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body::Body;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use hyper::server::conn::http1::{Builder, UpgradeableConnection};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -20,10 +19,14 @@ use super::client_io::{ClientIo, linger};
 use super::session::Session;
 use crate::audit::{Ingress, Protocol};
 use crate::http::stream::{HTTP1_BUFFER, PeekableStream, Stream};
-use crate::http::{MAX_HEAD, MAX_HEADERS, Origin, connect_target};
+use crate::http::{
+    Backpressured, CloseDelimited, EndChecked, Incoming, MAX_HEAD, MAX_HEADERS, MeteredStream,
+    Origin, Resource, StreamState, connect_target,
+};
 use crate::policy::Refusal;
 use crate::proxy::credentials::basic_login;
 use crate::proxy::pipeline::{Connection, Download, RequestContext, WebSocket};
+use crate::proxy::upstream::IdleClose;
 
 /// What the connection carries once HTTP has ended.
 enum Upgrade {
@@ -33,8 +36,14 @@ enum Upgrade {
 
 struct Http1Connection {
     session: Arc<Session>,
+    stream: Arc<StreamState>,
     upgrade_to: Mutex<Option<Box<(OnUpgrade, Upgrade)>>>,
 }
+
+type Reply = Response<Backpressured<EndChecked<Download>>>;
+
+/// A WebSocket's buffers, and its connection to the origin.
+const WEBSOCKET_MEMORY: usize = 56 << 10;
 
 /// Serves the proxy port, and returns what a CONNECT makes of the connection.
 pub(super) async fn serve_proxy(
@@ -58,8 +67,11 @@ pub(super) async fn serve_inside(
 }
 
 async fn converse(session: Arc<Session>, stream: Stream) -> Option<(Dispatch, PeekableStream)> {
+    let account = &session.client.account;
+    let metered = MeteredStream::new(stream, account);
     let http1_connection = Arc::new(Http1Connection {
         session: session.clone(),
+        stream: metered.state.clone(),
         upgrade_to: Mutex::new(None),
     });
     let service = hyper::service::service_fn(|request| http1_connection.clone().begin(request));
@@ -71,9 +83,9 @@ async fn converse(session: Arc<Session>, stream: Stream) -> Option<(Dispatch, Pe
         .max_header_size(MAX_HEAD)
         .max_headers(MAX_HEADERS)
         .max_buf_size(HTTP1_BUFFER);
-    let io = TokioIo::new(ClientIo::new(stream, session.clone()));
+    let io = TokioIo::new(ClientIo::new(metered, session.clone()));
     let mut connection = builder.serve_connection(io, service).with_upgrades();
-    let is_stalled = || session.is_mid_head.get() || session.cases() == 0;
+    let is_stalled = || session.is_mid_head.get() || session.requests() == 0;
     let ended = session
         .drive(
             &mut connection,
@@ -82,28 +94,33 @@ async fn converse(session: Arc<Session>, stream: Stream) -> Option<(Dispatch, Pe
         )
         .await;
     if let Some(parts) = connection.into_parts() {
-        let stream = parts.io.into_inner().stream;
+        let stream = parts.io.into_inner().metered.stream;
         Box::pin(conclude(&session, stream, ended)).await;
         return None;
     }
 
     let (upgrade, upgrade_to) = *http1_connection.upgrade_to.lock().take()?;
     let parts = upgrade.await.ok()?.downcast::<TokioIo<ClientIo>>().ok()?;
-    match (upgrade_to, parts.io.into_inner().stream) {
-        (Upgrade::Connect(dispatch), Stream::Plain(mut socket)) => {
+    let metered = parts.io.into_inner().metered;
+    match upgrade_to {
+        Upgrade::Connect(dispatch) => {
+            let Stream::Plain(mut socket) = metered.stream else {
+                return None;
+            };
             // An HTTP/1.0 CONNECT does not make what follows it HTTP/1.0.
-            if session.speaks_http10.get() {
+            if session.may_delimit_by_close.get() {
                 socket2::SockRef::from(socket.tcp()).set_linger(None).ok()?;
             }
             socket.put_back(&parts.read_buf);
             return Some((dispatch, socket));
         }
-        (Upgrade::WebSocket(websocket), stream) => {
-            let (reader, writer) = tokio::io::split(stream);
+        Upgrade::WebSocket(websocket) => {
+            let _memory = account.charge(Resource::Memory, WEBSOCKET_MEMORY);
+            let _descriptor = account.charge(Resource::Descriptors, 1);
+            let (reader, writer) = tokio::io::split(metered);
             let reader = std::io::Cursor::new(parts.read_buf).chain(reader);
             Box::pin(websocket.relay(reader, writer)).await;
         }
-        (Upgrade::Connect(_), Stream::Tls(_)) => {}
     }
     None
 }
@@ -151,22 +168,47 @@ async fn conclude(session: &Session, mut stream: Stream, ended: Option<hyper::Re
 }
 
 impl Http1Connection {
-    /// The case opens before hyper reads on, so that a half-close finds a response owed.
+    /// The request's context opens before hyper reads on, so that a half-close finds a response owed.
     fn begin(
         self: Arc<Self>,
-        request: Request<Incoming>,
-    ) -> impl Future<Output = Result<Response<Download>, Infallible>> {
+        request: Request<hyper::body::Incoming>,
+    ) -> impl Future<Output = io::Result<Reply>> {
         let session = &self.session;
         session.is_mid_head.set(false);
+        session.has_responded.set(false);
         session.had_body.set(!request.body().is_end_stream());
         session
-            .speaks_http10
+            .may_delimit_by_close
             .set(request.version() == Version::HTTP_10);
         let context = match request.method() == Method::CONNECT && session.origin.is_none() {
             true => RequestContext::open(&session.client, Ingress::Connect, Protocol::Tcp, None),
             false => session.begin_request(),
         };
-        async move { Ok(self.respond(context, request).await) }
+        let account = &session.client.account;
+        let request = request.map(|body| Incoming::http1(body, &self.stream, account));
+        async move { self.frame(self.respond(context, request).await) }
+    }
+
+    /// Ends the response as the origin ended it. An error closes the connection with no response.
+    fn frame(&self, mut response: Response<Download>) -> io::Result<Reply> {
+        let session = &self.session;
+        session.has_responded.set(true);
+        // A client knows what to do when a connection that it reused closes, but not with a 502.
+        if response.extensions().get::<IdleClose>().is_some() {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        let mut close = response.extensions_mut().remove::<CloseDelimited>();
+        let is_secure = (session.origin.as_ref()).is_some_and(|origin| origin.is_secure);
+        if let Some(close) = close.take_if(|_| is_secure) {
+            // hyper frames nothing in this version, so the client can judge the end for itself.
+            *response.version_mut() = Version::HTTP_10;
+            session.may_delimit_by_close.set(true);
+            let _ = session.origin_close.set(close);
+        }
+        Ok(response.map(|body| Backpressured {
+            body: EndChecked(body, close),
+            sink: self.stream.clone(),
+        }))
     }
 
     async fn respond(
@@ -193,7 +235,7 @@ impl Http1Connection {
         if let Some(both) = upgrade.zip(upgrade_to) {
             *self.upgrade_to.lock() = Some(Box::new(both));
         }
-        self.closing_if_unwelcome(response)
+        self.closing_if_refused(response)
     }
 
     async fn connect(
@@ -230,7 +272,7 @@ impl Http1Connection {
         }
     }
 
-    fn closing_if_unwelcome(&self, mut response: Response<Download>) -> Response<Download> {
+    fn closing_if_refused(&self, mut response: Response<Download>) -> Response<Download> {
         let is_malformed = response.status() == StatusCode::BAD_REQUEST
             && response.headers().contains_key("x-egressgate-reason");
         if is_malformed || self.session.client.rejection.is_some() {

@@ -1,36 +1,51 @@
 //! HTTP/2 from a client, inside a connection to one origin.
 
-use std::convert::Infallible;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 
-use hyper::server::conn::http2::{self, Builder};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use h2::server::Builder;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::counter::RequestCounter;
+use super::edited::EditedReader;
+use super::frames::FrameEscaper;
 use super::session::Session;
+use super::{http2_stream, promptly};
 use crate::audit::Ingress;
+use crate::http::http2::{DataChunk, MAX_SEND_BUFFER, MIN_WINDOW, Windows};
 use crate::http::stream::Stream;
-use crate::http::{MAX_HEAD, Origin};
+use crate::http::{MAX_HEAD, MeteredStream, Origin, Reservation, Resource};
 use crate::policy::Refusal;
 use crate::proxy::pipeline::Connection;
-use crate::proxy::upstream::http2_limits;
+
+/// Completes when the connection has ended.
+struct Server {
+    connection: h2::server::Connection<ClientIo, DataChunk>,
+    session: Arc<Session>,
+    windows: Arc<Windows>,
+}
 
 /// h2 refuses a malformed or oversized request without telling its caller. So this counts the
 /// requests that arrive, and each one that never reaches the gate gets its record afterwards.
-struct Watched {
-    stream: Stream,
+struct ClientIo {
+    stream: MeteredStream,
     session: Arc<Session>,
+    reader: EditedReader,
+    escaper: FrameEscaper,
     requests: RequestCounter,
     /// The count when h2 last had nothing more to read.
     digested: Arc<AtomicU64>,
+    memory: Reservation,
 }
 
 const MAX_STREAMS: u32 = 256;
+/// A window for each stream, so that a stalled one cannot stop another.
+const CONNECTION_WINDOW: u32 = MAX_STREAMS << 16;
+/// h2's buffers for one frame each way, and its tables.
+const FOOTPRINT: usize = 56 << 10;
 
 pub(super) async fn serve(
     client: &Arc<Connection>,
@@ -39,74 +54,101 @@ pub(super) async fn serve(
     ingress: Ingress,
 ) {
     let session = Session::new(client, ingress, Some(origin));
-    let for_requests = session.clone();
-    let service = hyper::service::service_fn(move |request| {
-        let (session, context) = (for_requests.clone(), for_requests.begin_request());
-        Box::pin(async move {
-            Ok::<_, Infallible>(context.forward(request, session.origin.as_ref()).await.0)
-        })
-    });
-    let mut builder = Builder::new(TokioExecutor::new());
-    builder
-        .auto_date_header(false)
-        .max_concurrent_streams(MAX_STREAMS)
-        .max_header_list_size(MAX_HEAD as u32)
-        .max_frame_size(http2_limits::MAX_FRAME)
-        .initial_stream_window_size(http2_limits::STREAM_WINDOW)
-        .initial_connection_window_size(http2_limits::CONNECTION_WINDOW);
-    let digested = Arc::new(AtomicU64::new(0));
-    let io = Watched {
-        stream,
-        session: session.clone(),
-        requests: RequestCounter::new(),
-        digested: digested.clone(),
-    };
-    let mut connection = builder.serve_connection(TokioIo::new(io), service);
-    let mut driven = pin!(session.drive(
-        &mut connection,
-        http2::Connection::graceful_shutdown,
-        || session.cases() == 0
-    ));
-    let ended = std::future::poll_fn(|cx| {
-        let ended = driven.as_mut().poll(cx);
-        for _ in session.cases()..digested.load(Ordering::Relaxed) {
-            let detail =
-                "an HTTP/2 request was malformed, over 64 KiB of head, or one too many at once";
-            session
-                .begin_request()
-                .record_refusal(&Refusal::malformed(detail));
-        }
-        ended
-    });
-    if let Some(Err(error)) = ended.await
-        && let Some(cause) =
-            std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<h2::Error>())
-        && cause.is_library()
+    if let Some(Err(error)) = converse(&session, stream).await
+        && error.is_library()
     {
-        session
-            .begin_request()
-            .refuse(&Refusal::malformed(format!("HTTP/2: {cause}")))
-            .await;
+        let refusal = Refusal::malformed(format!("HTTP/2: {error}"));
+        session.begin_request().refuse(&refusal).await;
     }
 }
 
-impl AsyncRead for Watched {
+/// `None` means that the client's time ran out.
+async fn converse(session: &Arc<Session>, stream: Stream) -> Option<Result<(), h2::Error>> {
+    let account = &session.client.account;
+    let digested = Arc::new(AtomicU64::new(0));
+    let io = ClientIo {
+        stream: MeteredStream::new(stream, account),
+        session: session.clone(),
+        reader: EditedReader::default(),
+        escaper: FrameEscaper::new(),
+        requests: RequestCounter::new(),
+        digested: digested.clone(),
+        memory: account.charge(Resource::Memory, FOOTPRINT),
+    };
+    let handshake = Builder::new()
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_HEAD as u32)
+        .max_send_buffer_size(MAX_SEND_BUFFER)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .handshake(io);
+    let mut server = match promptly(&session.client, Box::pin(handshake)).await? {
+        Ok(connection) => Server {
+            connection,
+            session: session.clone(),
+            windows: Windows::new(MIN_WINDOW),
+        },
+        Err(error) => return Some(Err(error)),
+    };
+    let wind_down = |mut server: Pin<&mut Server>| server.connection.graceful_shutdown();
+    let mut driven = pin!(session.drive(&mut server, wind_down, || session.requests() == 0));
+    std::future::poll_fn(|cx| {
+        let ended = driven.as_mut().poll(cx);
+        for _ in session.requests()..digested.load(Ordering::Relaxed) {
+            let detail =
+                "an HTTP/2 request was malformed, over 64 KiB of head, or one too many at once";
+            (session.begin_request()).record_refusal(&Refusal::malformed(detail));
+        }
+        ended
+    })
+    .await
+}
+
+impl Future for Server {
+    type Output = Result<(), h2::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self {
+            connection,
+            session,
+            windows,
+        } = self.get_mut();
+        windows.driver.register(cx.waker());
+        loop {
+            match connection.poll_accept(cx)? {
+                Poll::Ready(Some((request, reply))) => {
+                    http2_stream::spawn(session, windows, request, reply);
+                }
+                Poll::Ready(None) => return Poll::Ready(Ok(())),
+                Poll::Pending => {
+                    if !windows.announce(|size| connection.set_initial_window_size(size)) {
+                        return Poll::Pending;
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl AsyncRead for ClientIo {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
         let filled = buf.filled().len();
-        let outcome = Pin::new(&mut self.stream).poll_read(cx, buf);
+        let outcome = (this.reader).poll_read(&mut this.stream, cx, buf, |b| this.escaper.feed(b));
+        let held = this.escaper.held() + this.reader.held() + this.stream.state.retained();
+        this.memory.set(FOOTPRINT + held);
         match outcome {
-            Poll::Ready(_) => self.requests.follow(&buf.filled()[filled..]),
-            Poll::Pending => self.digested.store(self.requests.count, Ordering::Relaxed),
+            Poll::Ready(_) => this.requests.follow(&buf.filled()[filled..]),
+            Poll::Pending => this.digested.store(this.requests.count, Ordering::Relaxed),
         }
         outcome
     }
 }
 
-impl AsyncWrite for Watched {
+impl AsyncWrite for ClientIo {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -10,8 +10,8 @@ use tokio_rustls::LazyConfigAcceptor;
 
 use super::{http1, http2, promptly};
 use crate::audit::{Ingress, Protocol};
-use crate::http::Origin;
-use crate::http::stream::{PeekableStream, Stream};
+use crate::http::stream::{PeekableStream, Stream, tls_error};
+use crate::http::{Origin, Resource};
 use crate::policy::{Admission, Reason, Refusal, Target};
 use crate::proxy::pipeline::{Connection, RequestContext, ShutdownSignal};
 use crate::proxy::tls::{ClientKind, check_server_name, looks_like_tls};
@@ -36,9 +36,11 @@ struct Attempt<'a> {
 }
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+/// rustls's state, once the handshake is over.
+const TLS_MEMORY: usize = 9 << 10;
 const MAX_METHOD: usize = 32;
 /// A refused client that waits for the server to speak should not wait long.
-const FUTILE_SILENCE: Duration = Duration::from_secs(1);
+const DENIED_SILENCE: Duration = Duration::from_secs(1);
 /// GnuTLS clients, and those that pin keys, look at the certificate only after the handshake.
 const TIME_TO_VERIFY: Duration = Duration::from_secs(5);
 /// Chromium drops a spare connection just before it first uses the one that it keeps.
@@ -71,6 +73,8 @@ pub(super) async fn serve(
         target,
         is_secure: matches!(stream, Stream::Tls(_)),
     };
+    let tls_memory = if origin.is_secure { TLS_MEMORY } else { 0 };
+    let _memory = client.account.charge(Resource::Memory, tls_memory);
     match speaks_http2 {
         true => Box::pin(http2::serve(client, stream, origin, ingress)).await,
         false => Box::pin(http1::serve_inside(client, stream, origin, ingress)).await,
@@ -82,7 +86,7 @@ impl Attempt<'_> {
     async fn unwrap(&mut self, mut socket: PeekableStream) -> Option<(Stream, bool)> {
         let is_web_port = matches!(self.target.port, 80 | 443);
         let silence = if self.verdict.is_some() && !is_web_port {
-            FUTILE_SILENCE
+            DENIED_SILENCE
         } else {
             Duration::MAX
         };
@@ -108,14 +112,21 @@ impl Attempt<'_> {
         }
     }
 
-    async fn terminate_tls(&mut self, socket: PeekableStream) -> Option<(Stream, bool)> {
+    async fn terminate_tls(&mut self, mut socket: PeekableStream) -> Option<(Stream, bool)> {
         let client = self.client;
+        socket.charge_handshake_to(&client.account);
         let mut acceptor = LazyConfigAcceptor::new(Default::default(), socket.for_tls());
-        let Some(Ok(mut start)) = promptly(client, &mut acceptor).await else {
-            let detail = "the TLS ClientHello is malformed, cut short or late";
-            self.refuse(Protocol::Https, Refusal::malformed(detail))
-                .await;
-            return None;
+        let mut start = match promptly(client, &mut acceptor).await {
+            Some(Ok(start)) => start,
+            failed => {
+                let detail = "the TLS ClientHello is malformed, cut short or late";
+                let refusal = match failed.and_then(Result::err).as_ref().and_then(tls_error) {
+                    Some(rustls::Error::PeerIncompatible(lack)) => incompatible(lack),
+                    _ => Refusal::malformed(detail),
+                };
+                self.refuse(Protocol::Https, refusal).await;
+                return None;
+            }
         };
         let named = start
             .client_hello()
@@ -231,8 +242,8 @@ async fn sniff(socket: &mut PeekableStream) -> io::Result<Option<SniffedProtocol
 /// `None` means that the client left without saying why.
 fn handshake_failure(error: &io::Error) -> Option<Refusal> {
     use rustls::AlertDescription::{CloseNotify, UserCanceled};
-    use rustls::Error::{AlertReceived, DecryptError, NoApplicationProtocol};
-    Some(match error.get_ref()?.downcast_ref::<rustls::Error>()? {
+    use rustls::Error::{AlertReceived, DecryptError, NoApplicationProtocol, PeerIncompatible};
+    Some(match tls_error(error)? {
         AlertReceived(CloseNotify | UserCanceled) => return None,
         // OpenSSL sends its alert unencrypted.
         AlertReceived(_) | DecryptError => certificate_rejected("rejected the gate's certificate"),
@@ -240,8 +251,17 @@ fn handshake_failure(error: &io::Error) -> Option<Refusal> {
             Reason::UnknownProtocol,
             "the client offers no version of HTTP inside TLS; to relay it unopened, list the host in tunnel_domains",
         ),
+        PeerIncompatible(lack) => incompatible(lack),
         other => Refusal::malformed(format!("the TLS handshake failed: {other}")),
     })
+}
+
+fn incompatible(lack: &rustls::PeerIncompatible) -> Refusal {
+    let detail = format!(
+        "the client offers only versions or ciphers of TLS that the gate lacks ({lack:?}); \
+         to relay it unopened, list the host in tunnel_domains"
+    );
+    Refusal::new(Reason::UnknownProtocol, detail)
 }
 
 fn certificate_rejected(sign: &str) -> Refusal {

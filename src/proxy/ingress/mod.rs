@@ -2,9 +2,15 @@
 
 mod client_io;
 mod counter;
+mod edited;
+mod frames;
+mod hpack;
 mod http1;
 mod http2;
+mod http2_stream;
 mod intercept;
+mod lookout;
+mod request_line;
 mod session;
 pub mod socks;
 
@@ -34,6 +40,9 @@ enum Dispatch {
 const BARRED_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many of those may be open beyond `max_connections`. The rest are closed unread.
 const MAX_BARRED: usize = 256;
+/// For a connection that is closed unread.
+const OVERLOADED: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\
+    x-egressgate-reason: overloaded\r\ncontent-length: 0\r\n\r\n";
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
 /// Serves HTTP, CONNECT and SOCKS5 on `listener`, until the gate drains or closes.
@@ -48,6 +57,8 @@ pub async fn serve_proxy(gate: Arc<Gate>, listener: TcpListener) {
             tokio::spawn(async move {
                 attend(&client, pin!(proxy_port(&client, PeekableStream::new(tcp)))).await
             });
+        } else {
+            let _ = socket2::SockRef::from(&tcp).send(OVERLOADED);
         }
     }
 }
@@ -100,7 +111,8 @@ fn admit(gate: &Arc<Gate>, peer: SocketAddr, ingress: Ingress) -> Option<Arc<Con
     let client = Connection::new(gate, peer);
     match &client.rejection {
         Some(refusal)
-            if gate.connections() > client.limits.max_connections.saturating_add(MAX_BARRED) =>
+            if gate.connections() > client.limits.max_connections.saturating_add(MAX_BARRED)
+                || client.account.budget().is_out_of_descriptors() =>
         {
             RequestContext::open(&client, ingress, Protocol::Tcp, None).record_refusal(refusal);
             None

@@ -1,15 +1,15 @@
 //! An HTTP conversation with a client, in either version.
 
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::audit::{Ingress, Protocol};
-use crate::http::Origin;
+use crate::http::{CloseDelimited, Origin};
 use crate::proxy::pipeline::{Connection, RequestContext, ShutdownSignal};
 
 /// What the connection's task, its socket and its requests share.
@@ -22,7 +22,12 @@ pub(super) struct Session {
     pub(super) is_mid_head: Flag,
     /// The last request had a body, of which some may be unread.
     pub(super) had_body: Flag,
-    pub(super) speaks_http10: Flag,
+    /// hyper has been given the response to the last request.
+    pub(super) has_responded: Flag,
+    /// Only the end of the connection may show where the response ends.
+    pub(super) may_delimit_by_close: Flag,
+    /// How the origin ended such a response, which is how the gate will end it.
+    pub(super) origin_close: OnceLock<CloseDelimited>,
     /// The socket has not taken all that hyper has for it.
     pub(super) is_backed_up: Flag,
     requests_before: u64,
@@ -48,7 +53,9 @@ impl Session {
             ingress,
             is_mid_head: Flag::default(),
             had_body: Flag::default(),
-            speaks_http10: Flag::default(),
+            has_responded: Flag::default(),
+            may_delimit_by_close: Flag::default(),
+            origin_close: OnceLock::new(),
             is_backed_up: Flag::default(),
             requests_before: client.total_requests(),
         })
@@ -76,11 +83,11 @@ impl Session {
     }
 
     /// How many requests it has had.
-    pub(super) fn cases(&self) -> u64 {
+    pub(super) fn requests(&self) -> u64 {
         self.client.total_requests() - self.requests_before
     }
 
-    /// Polls hyper's connection to its end. `None` means that the client's time ran out.
+    /// Polls the HTTP connection to its end. `None` means that the client's time ran out.
     ///
     /// One timer serves every request: it is looked at when it fires, and never moved by traffic.
     pub(super) async fn drive<C: Future + Unpin>(

@@ -9,10 +9,11 @@ use tokio::sync::Semaphore;
 use super::{Approver, ConnectionRegistry, Gate, Generation};
 use crate::audit::Audit;
 use crate::config::Config;
-use crate::http::Budget;
+use crate::http::{Account, Budget};
 use crate::proxy::credentials::Audience;
 use crate::proxy::hooks::{Embedded, Hook};
 use crate::proxy::tls::{Authority, LeafCache};
+use crate::proxy::upstream::Local;
 
 /// A gate that has not started.
 pub struct Builder {
@@ -76,9 +77,9 @@ impl Builder {
 
     /// Fetches the secrets and prepares the hooks.
     pub async fn start(self) -> anyhow::Result<Arc<Gate>> {
-        let local = Arc::default();
         let limits = self.config.limits;
         let budget = Budget::start(limits.max_memory, limits.max_connections);
+        let local = Arc::new(Local::new(Account::open(&budget, None)));
         let generation =
             Generation::new(self.config, None, &self.embedded, self.audience, &local).await?;
         Ok(Arc::new(Gate {

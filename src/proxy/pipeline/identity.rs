@@ -65,6 +65,7 @@ impl Connection {
             return Err(Refusal::new(Reason::ClientNotAllowed, detail));
         }
         client.map_or(Ok(()), |client| {
+            self.account.assign(&client.name);
             client.generation().map(drop).map_err(broken)
         })
     }

@@ -7,7 +7,7 @@ use super::transfer::Transfer;
 use super::{Download, RequestContext};
 use crate::policy::{Reason, Refusal};
 use crate::proxy::services::Denial;
-use crate::proxy::upstream::{SendError, UpstreamError};
+use crate::proxy::upstream::{IdleClose, SendError, UpstreamError};
 use crate::util::text::printable;
 
 impl RequestContext {
@@ -50,13 +50,18 @@ impl RequestContext {
     }
 
     fn fault_response(&self, fault: &UpstreamError) -> Response<Download> {
-        self.text(fault.status(), |subject| {
-            format!(
-                "egressgate could not complete {} ({}).\nThe policy allows it: this is a fault upstream.\n",
-                subject,
-                printable(&fault.cause)
-            )
-        })
+        let advice = match fault.has_remedy {
+            true => "The policy allows it. Ask your user to make that change.",
+            false => "The policy allows it: this is a fault upstream.",
+        };
+        let mut response = self.text(fault.status(), |subject| {
+            let cause = printable(&fault.cause);
+            format!("egressgate could not complete {subject} ({cause}).\n{advice}\n")
+        });
+        if fault.is_idle_close {
+            response.extensions_mut().insert(IdleClose);
+        }
+        response
     }
 
     fn text(&self, status: StatusCode, words: impl FnOnce(&str) -> String) -> Response<Download> {

@@ -6,26 +6,28 @@ use std::sync::atomic::Ordering;
 
 use http::{Method, Response};
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 use tokio::net::tcp::ReadHalf;
+use tokio_util::either::Either;
 
 use super::stages::approval;
 use super::transfer::Transfer;
 use super::websocket::copy;
 use super::{Download, Generation, RequestContext};
 use crate::audit::Protocol;
-use crate::http::stream::{PeekableStream, reset_on_close};
+use crate::http::stream::{PeekableStream, Socket, reset_on_close, tcp_under};
+use crate::http::{Reservation, Resource};
 use crate::policy::{Host, Permit, Reason, Refusal, Target, Verdict};
 use crate::proxy::budgets::Traffic;
 use crate::proxy::credentials::leak;
 use crate::proxy::tls::{Hello, HelloReader, check_server_name, looks_like_tls};
-use crate::proxy::upstream::{SendError, both_ways, relay};
+use crate::proxy::upstream::{SendError, both_ways, relay, split};
 
 /// A recorded tunnel whose origin has answered.
 pub(crate) struct Tunnel {
     transfer: Arc<Transfer>,
     target: Target,
     origin: PeekableStream,
+    descriptor: Reservation,
 }
 
 /// A tunnel that was not opened, in both the forms that a client may need.
@@ -58,10 +60,12 @@ impl RequestContext {
             if !Arc::ptr_eq(&current, &generation) {
                 transfer.recheck(&current)?;
             }
-            generation.upstream.tunnel(&receipt).await
+            let account = &transfer.context.client.account;
+            let descriptor = account.try_reserve(Resource::Descriptors, 1)?;
+            Ok((generation.upstream.tunnel(&receipt).await?, descriptor))
         };
         match opened.await {
-            Ok((origin, address)) => {
+            Ok(((origin, address), descriptor)) => {
                 *transfer.address.lock() = Some(address);
                 tracing::debug!(id = transfer.context.id, %address, "upstream: tunnel connected");
                 let _ = transfer.status.set(200);
@@ -69,6 +73,7 @@ impl RequestContext {
                     transfer,
                     target,
                     origin,
+                    descriptor,
                 })
             }
             Err(failure) => {
@@ -112,8 +117,8 @@ impl RequestContext {
 
 /// The client's and the origin's sockets. Unless both ended cleanly, both are reset.
 struct SocketPair {
-    client: TcpStream,
-    origin: TcpStream,
+    client: Socket,
+    origin: Socket,
     is_clean: bool,
 }
 
@@ -126,7 +131,9 @@ impl Tunnel {
             transfer,
             target,
             origin,
+            descriptor,
         } = self;
+        let account = descriptor.account();
         let ((client, sent_early), (origin, greeting)) = (client.into_parts(), origin.into_parts());
         let mut sockets = SocketPair {
             client,
@@ -134,15 +141,13 @@ impl Tunnel {
             is_clean: false,
         };
         let ((mut from_client, to_client), (from_origin, to_origin)) =
-            (sockets.client.split(), sockets.origin.split());
+            (split(&mut sockets.client), split(&mut sockets.origin));
         let up = async {
-            let first = Box::pin(first_bytes(
-                &mut from_client,
-                sent_early.into(),
-                &target,
-                &transfer,
-            ))
-            .await?;
+            let Either::Left(client) = &mut from_client else {
+                return Err(io::ErrorKind::Unsupported.into());
+            };
+            let first =
+                Box::pin(first_bytes(client, sent_early.into(), &target, &transfer)).await?;
             if transfer.context.client.generation().budgets.covers(&target) {
                 // Spliced bytes would leave before they could be counted.
                 let bytes = AsyncReadExt::chain(&first[..], from_client);
@@ -152,9 +157,9 @@ impl Tunnel {
                 return Box::pin(counted).await;
             }
             transfer.is_uncounted.store(true, Ordering::Relaxed);
-            relay(first.into(), from_client, to_origin, &transfer.up).await
+            relay(first.into(), from_client, to_origin, &transfer.up, account).await
         };
-        let down = relay(greeting, from_origin, to_client, &transfer.down);
+        let down = relay(greeting, from_origin, to_client, &transfer.down, account);
         match both_ways((up, &transfer.up), (down, &transfer.down)).await {
             Ok(()) => {
                 sockets.is_clean = true;
@@ -178,7 +183,9 @@ async fn first_bytes(
     }
     let checked = async {
         let (mut reader, mut fed) = (HelloReader::default(), 0);
+        let mut memory = (transfer.context.client.account).charge(Resource::Memory, 0);
         loop {
+            memory.set(2 * held.capacity());
             match looks_like_tls(&held) {
                 Some(false) if target.port == 443 => return Ok(Err(not_tls())),
                 Some(false) => return Ok(Ok(())),
@@ -234,8 +241,8 @@ fn not_tls() -> Refusal {
 impl Drop for SocketPair {
     fn drop(&mut self) {
         if !self.is_clean {
-            reset_on_close(&self.client);
-            reset_on_close(&self.origin);
+            reset_on_close(tcp_under(&self.client));
+            reset_on_close(tcp_under(&self.origin));
         }
     }
 }

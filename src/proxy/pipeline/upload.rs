@@ -10,7 +10,7 @@ use http::header::{AUTHORIZATION, COOKIE};
 use http_body::Frame;
 
 use super::transfer::Transfer;
-use crate::http::{RequestBody, Upload, UploadMonitor, is_gate_header};
+use crate::http::{RequestBody, Upload, UploadMonitor, is_gate_header, may_name_host};
 use crate::policy::{Override, Refusal};
 use crate::proxy::credentials::{LeakDetector, SecretMatcher, leak};
 
@@ -31,31 +31,17 @@ pub(super) fn monitored(
 ) -> Upload {
     let monitor = (body.length() != Some(0) || body.is_streaming()).then(|| {
         let searches = body.is_streaming() && !matcher.is_empty();
-        Monitor::boxed(
-            transfer,
-            searches.then_some(matcher),
+        Box::new(Monitor {
+            transfer: transfer.clone(),
+            leaks: searches.then(|| (LeakDetector::new(matcher.clone()), matcher.clone())),
             passes_trailers,
-            body.length().is_some(),
-        )
+            is_charged: body.length().is_some(),
+        }) as Box<dyn UploadMonitor>
     });
     Upload::new(body, monitor)
 }
 
 impl Monitor {
-    fn boxed(
-        transfer: &Arc<Transfer>,
-        matcher: Option<&Arc<SecretMatcher>>,
-        passes_trailers: bool,
-        is_charged: bool,
-    ) -> Box<dyn UploadMonitor> {
-        Box::new(Self {
-            transfer: transfer.clone(),
-            leaks: matcher.map(|matcher| (LeakDetector::new(matcher.clone()), matcher.clone())),
-            passes_trailers,
-            is_charged,
-        })
-    }
-
     fn holds_secret(&mut self, frame: &Frame<Bytes>) -> bool {
         let Some((detector, matcher)) = &mut self.leaks else {
             return false;
@@ -93,28 +79,21 @@ impl UploadMonitor for Monitor {
         Ok(ControlFlow::Continue(()))
     }
 
-    fn failed(&self, error: &hyper::Error) {
-        let cause = std::error::Error::source(error).and_then(|c| c.downcast_ref::<io::Error>());
-        match cause.map(io::Error::kind) {
-            Some(io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData) => {
+    fn failed(&self, error: &io::Error) {
+        match error.kind() {
+            io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => {
                 (self.transfer).refuse(Refusal::malformed("the body's framing is malformed"));
             }
             _ => (self.transfer).cut_short("the client left in the middle of its request"),
         }
     }
-
-    fn restarted(&self) -> Box<dyn UploadMonitor> {
-        let matcher = self.leaks.as_ref().map(|(_, matcher)| matcher);
-        Self::boxed(
-            &self.transfer,
-            matcher,
-            self.passes_trailers,
-            self.is_charged,
-        )
-    }
 }
 
 /// Some servers merge trailers into the headers, after the policy has judged those.
 fn steers_request(name: &HeaderName) -> bool {
-    is_gate_header(name) || Override::by(name).is_some() || name == AUTHORIZATION || name == COOKIE
+    is_gate_header(name)
+        || may_name_host(name)
+        || Override::by(name).is_some()
+        || name == AUTHORIZATION
+        || name == COOKIE
 }

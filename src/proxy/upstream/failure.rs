@@ -4,6 +4,7 @@ use std::error::Error;
 
 use http::StatusCode;
 
+use crate::http::Exhausted;
 use crate::policy::Refusal;
 use crate::util::text::with_causes;
 
@@ -22,6 +23,58 @@ pub(crate) enum SendError {
 pub(crate) struct UpstreamError {
     pub(crate) cause: String,
     pub(crate) is_timeout: bool,
+    /// The cause names a setting that would let the request through.
+    pub(crate) has_remedy: bool,
+    /// The origin closed, unanswered, a connection that this same client had used before.
+    pub(crate) is_idle_close: bool,
+}
+
+/// Marks the gate's answer to an [`UpstreamError`] that `is_idle_close`.
+#[derive(Clone)]
+pub(crate) struct IdleClose;
+
+/// One attempt at a request has failed.
+pub(super) struct ExchangeError {
+    pub(super) progress: Progress,
+    pub(super) error: UpstreamError,
+}
+
+/// What is known of how far the request got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// It never left, or came after the last stream that a GOAWAY accepts.
+    Unprocessed,
+    /// REFUSED_STREAM, which also promises that nothing was done.
+    Refused,
+    /// The connection ended with no answer. The request may have been processed.
+    ConnectionLost,
+    Failed,
+}
+
+const EXCHANGE: &str = "the exchange with the origin";
+
+impl ExchangeError {
+    pub(super) fn new(progress: Progress, error: &(dyn Error + 'static)) -> Self {
+        let mut error = UpstreamError::during(EXCHANGE, error);
+        // In TLS 1.3 this alert comes after the handshake, and h2 keeps only an error's text.
+        if error.cause.ends_with("CertificateRequired") {
+            error = error.with_remedy(super::tls::NEEDS_CLIENT_CERTIFICATE);
+        }
+        Self { progress, error }
+    }
+
+    pub(super) fn silence() -> Self {
+        Self {
+            progress: Progress::ConnectionLost,
+            error: UpstreamError::timeout("a PING to the origin"),
+        }
+    }
+}
+
+impl From<Exhausted> for SendError {
+    fn from(exhausted: Exhausted) -> Self {
+        Self::Refused(exhausted.into())
+    }
 }
 
 impl UpstreamError {
@@ -29,6 +82,8 @@ impl UpstreamError {
         Self {
             cause: cause.into(),
             is_timeout: false,
+            has_remedy: false,
+            is_idle_close: false,
         }
     }
 
@@ -38,8 +93,16 @@ impl UpstreamError {
 
     pub(crate) fn timeout(step: &str) -> Self {
         Self {
-            cause: format!("{step} timed out"),
             is_timeout: true,
+            ..Self::new(format!("{step} timed out"))
+        }
+    }
+
+    pub(super) fn with_remedy(self, remedy: &str) -> Self {
+        Self {
+            cause: format!("{}; {remedy}", self.cause),
+            has_remedy: true,
+            ..self
         }
     }
 

@@ -1,4 +1,4 @@
-//! This machine's addresses, and the gate's own ports.
+//! What outlives a reload: this machine's addresses, and the gate's own ports and account.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -6,8 +6,11 @@ use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 
-#[derive(Default)]
+use crate::http::Account;
+
 pub(crate) struct Local {
+    /// Pays for what belongs to no client.
+    pub(super) account: Account,
     listeners: ArcSwap<Vec<SocketAddr>>,
     interfaces: ArcSwapOption<(Instant, Vec<IpAddr>)>,
 }
@@ -16,6 +19,14 @@ pub(crate) struct Local {
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
 impl Local {
+    pub(crate) fn new(account: Account) -> Self {
+        Self {
+            account,
+            listeners: ArcSwap::default(),
+            interfaces: ArcSwapOption::empty(),
+        }
+    }
+
     pub(crate) fn add_listener(&self, address: SocketAddr) {
         self.listeners
             .rcu(|all| [all.as_slice(), &[address]].concat());

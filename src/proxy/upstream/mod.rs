@@ -1,40 +1,46 @@
 //! The way to origins. This is the only code that resolves a name or opens an outbound socket.
 
+mod checkout;
+mod coalesce;
 mod connection;
 mod dial;
 mod failure;
+mod http1;
+mod http2;
+mod liveness;
 mod local;
 mod pool;
 mod proxy;
+mod replay;
 mod resolver;
 mod route;
 #[cfg(target_os = "linux")]
 mod splice;
 mod tls;
 mod tunnel;
+mod verifier;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use http::{Request, Response};
-use hyper::body::Incoming;
 
-use crate::http::{RequestHead, Transport};
-pub(crate) use connection::http2_limits;
+pub(crate) use checkout::Lease;
+use coalesce::Dials;
 use dial::DialAuthority;
-pub(crate) use failure::{SendError, UpstreamError};
+pub(crate) use failure::{IdleClose, SendError, UpstreamError};
 pub(crate) use local::Local;
-pub(crate) use pool::Lease;
 use pool::Pool;
 use resolver::Resolver;
 pub(crate) use route::Route;
 use tls::TlsConnector;
-pub(crate) use tunnel::{ByteCounter, both_ways, relay};
+pub(crate) use tunnel::{ByteCounter, both_ways, relay, split};
 
 use crate::audit::Receipt;
 use crate::config::Config;
-use crate::http::Upload;
 use crate::http::stream::PeekableStream;
+use crate::http::{Account, Head, Incoming, RequestHead, Transport, Upload};
 use crate::policy::Target;
 
 /// The resolver, the dialler and the pool of one policy. A reload makes a new one, so that no
@@ -45,27 +51,38 @@ pub(crate) struct Upstream {
     resolver: Arc<Resolver>,
     tls: Arc<TlsConnector>,
     pool: Arc<Pool>,
+    dials: Arc<Dials>,
+    /// Keeps this policy's connections apart from those of the others that share the pool.
+    policy_number: u64,
 }
 
 impl Upstream {
     pub(crate) fn new(config: Arc<Config>, local: Arc<Local>) -> Self {
         Self {
-            resolver: Arc::new(Resolver::new(config.upstream.dns_servers.clone())),
+            resolver: Arc::new(Resolver::new(
+                config.upstream.dns_servers.clone(),
+                config.limits.connect_timeout,
+            )),
             tls: Arc::new(TlsConnector::new(config.upstream.extra_roots.clone())),
-            pool: Pool::new(),
+            pool: Pool::new(&local.account),
+            dials: Dials::new(),
+            policy_number: 0,
             config,
             local,
         }
     }
 
-    /// A named client has its own pool, as its `allowed_networks` may differ from another's.
+    /// A named client shares no connection, as its `allowed_networks` may differ from another's.
     pub(crate) fn for_client(&self, config: Arc<Config>) -> Self {
+        static POLICIES: AtomicU64 = AtomicU64::new(1);
         Self {
             config,
             local: self.local.clone(),
             resolver: self.resolver.clone(),
             tls: self.tls.clone(),
-            pool: Pool::new(),
+            pool: self.pool.clone(),
+            dials: self.dials.clone(),
+            policy_number: POLICIES.fetch_add(1, Ordering::Relaxed),
         }
     }
 
@@ -73,9 +90,11 @@ impl Upstream {
     pub(crate) async fn route<'a>(
         &'a self,
         receipt: &'a Receipt,
-        transport: Transport,
+        head: &Head,
+        account: &'a Account,
     ) -> Result<Route<'a>, SendError> {
-        Route::open(self, DialAuthority::Recorded(receipt.permit()), transport).await
+        let authority = DialAuthority::Recorded(receipt.permit());
+        Route::open(self, authority, head.transport(), head.is_safe(), account).await
     }
 
     /// A stream to the host of a recorded tunnel, and the address that was dialled.
@@ -120,9 +139,9 @@ impl Upstream {
                 .try_into()?,
             headers: parts.headers,
             extensions: parts.extensions,
-            is_idempotent: false,
         };
-        let route = Route::open(self, DialAuthority::Configured(&target), transport).await?;
+        let authority = DialAuthority::Configured(&target);
+        let route = Route::open(self, authority, transport, false, &self.local.account).await?;
         Ok(route
             .exchange(outbound, Upload::new(body.into(), None))
             .await?)

@@ -1,19 +1,23 @@
 //! Connections that wait for their next request.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::connection::{Connection, Sender};
-use crate::http::Transport;
+use super::connection::Connection;
+use super::{http1, http2};
+use crate::http::{Account, Resource, Transport};
 use crate::policy::Target;
 
-/// Each thread has a shelf of its own, and looks at the others' only when that has nothing.
+/// Each thread has a shard of its own, and looks at the others' only when that has nothing.
 pub(super) struct Pool {
-    shelves: Box<[Mutex<Shard>]>,
+    shards: Box<[Mutex<Shard>]>,
+    own_account: Account,
+    /// What its connections hold, in bytes.
+    weight: AtomicUsize,
 }
 
 /// Two requests share a connection only if the address guard would treat them alike.
@@ -22,6 +26,7 @@ pub(super) struct Key {
     pub(super) target: Target,
     pub(super) transport: Transport,
     pub(super) vetting: Vetting,
+    pub(super) policy_number: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,30 +36,33 @@ pub(super) enum Vetting {
     Configured,
 }
 
-/// The use of a connection for one exchange. Dropping it gives the connection back.
-pub(crate) struct Lease {
-    pool: Weak<Pool>,
-    held: Option<(Key, Connection)>,
+/// An HTTP/1.1 connection is here between requests, and an HTTP/2 connection all its life.
+pub(super) enum Pooled {
+    Http1(http1::Connection),
+    Http2(Arc<http2::Connection>),
 }
 
-#[derive(Default)]
-struct Shard {
-    idle: foldhash::HashMap<Key, Vec<(Connection, Instant)>>,
-    count: usize,
+type Shard = foldhash::HashMap<Key, Vec<Entry>>;
+
+struct Entry {
+    connection: Pooled,
+    used: Instant,
+    weight: usize,
 }
 
-/// The least that RFC 9113 advises a server to accept.
-pub(super) const MAX_STREAMS: usize = 100;
-const MAX_IDLE: usize = 1024;
 /// Shorter than most servers' own, so that the gate is usually the one to close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
+/// The network may have changed under a connection that has been idle for this long.
+const STALE_AFTER: Duration = Duration::from_secs(2);
 
 impl Pool {
-    pub(super) fn new() -> Arc<Self> {
+    pub(super) fn new(own_account: &Account) -> Arc<Self> {
         let threads = tokio::runtime::Handle::current().metrics().num_workers();
         let pool = Arc::new(Self {
-            shelves: (0..threads).map(|_| Mutex::default()).collect(),
+            shards: (0..threads).map(|_| Mutex::default()).collect(),
+            own_account: own_account.clone(),
+            weight: AtomicUsize::new(0),
         });
         let weak = Arc::downgrade(&pool);
         tokio::spawn(async move {
@@ -65,112 +73,123 @@ impl Pool {
         pool
     }
 
-    pub(super) fn take(&self, key: &Key) -> Option<Connection> {
-        let (before, from_own) = self.shelves.split_at(self.own_shelf());
-        from_own
-            .iter()
-            .chain(before)
-            .find_map(|shard| shard.lock().take(key))
+    /// An origin may close an idle HTTP/1.1 connection just as a request is sent. So a request
+    /// that is not safe to repeat gets one only where its client would have run that risk itself:
+    /// the one that its own connection used last.
+    pub(super) fn take(&self, key: &Key, account: &Account, is_safe: bool) -> Option<Connection> {
+        let (before, from_own) = self.shards.split_at(self.own_shard());
+        from_own.iter().chain(before).find_map(|shard| {
+            let mut shard = shard.lock();
+            let entries = shard.get_mut(key)?;
+            let mut newest = None;
+            for (position, entry) in entries.iter_mut().enumerate().rev() {
+                match &entry.connection {
+                    Pooled::Http2(connection) => {
+                        if let Some(window) = connection.open(account) {
+                            entry.used = Instant::now();
+                            return Some(Connection::Http2(connection.clone(), window));
+                        }
+                    }
+                    Pooled::Http1(idle) if idle.last_user == account.number() => {
+                        if idle.is_ready() {
+                            newest = Some(position);
+                            break;
+                        }
+                    }
+                    Pooled::Http1(idle) if is_safe && newest.is_none() && idle.is_ready() => {
+                        newest = Some(position);
+                    }
+                    Pooled::Http1(_) => {}
+                }
+            }
+            let entry = entries.remove(newest?);
+            self.weight.fetch_sub(entry.weight, Relaxed);
+            let Pooled::Http1(connection) = entry.connection else {
+                return None;
+            };
+            if is_safe && entry.used.elapsed() > STALE_AFTER {
+                connection.stream.expect_ack();
+            }
+            Some(Connection::Http1(connection))
+        })
     }
 
-    /// Lets other requests use a new connection at once, if it can carry several.
-    pub(super) fn share(&self, key: &Key, connection: &Connection) {
-        if let Some(twin) = connection.twin() {
-            self.put(key.clone(), twin);
+    pub(super) fn put(&self, key: Key, connection: Pooled) {
+        let budget = self.own_account.budget();
+        let capacity = budget.pool_share(Resource::Memory);
+        // This floor keeps the pool within its share of descriptors too.
+        let min_weight = capacity / budget.pool_share(Resource::Descriptors).max(1);
+        let weight = min_weight.max(match &connection {
+            Pooled::Http1(connection) => connection.footprint(),
+            Pooled::Http2(_) => http2::FOOTPRINT,
+        });
+        let fits = || self.weight.load(Relaxed) + weight <= capacity;
+        if !fits() {
+            self.make_room();
+            if !fits() {
+                return;
+            }
         }
+        self.weight.fetch_add(weight, Relaxed);
+        let mut shard = self.shards[self.own_shard()].lock();
+        shard.entry(key).or_default().push(Entry {
+            connection,
+            used: Instant::now(),
+            weight,
+        });
     }
 
-    pub(super) fn lease(self: &Arc<Self>, key: Key, connection: Connection) -> Lease {
-        Lease {
-            pool: Arc::downgrade(self),
-            held: Some((key, connection)),
+    /// Closes the half of the idle connections that have waited longest.
+    fn make_room(&self) {
+        let mut times = Vec::new();
+        for shard in &self.shards {
+            let shard = shard.lock();
+            let idle = shard.values().flatten().filter(|entry| !entry.is_in_use());
+            times.extend(idle.map(|entry| entry.used));
         }
-    }
-
-    fn put(&self, key: Key, connection: Connection) {
-        let mut shard = self.shelves[self.own_shelf()].lock();
-        if shard.count < MAX_IDLE / self.shelves.len() {
-            shard.count += 1;
-            shard
-                .idle
-                .entry(key)
-                .or_default()
-                .push((connection, Instant::now()));
-        }
+        times.sort_unstable();
+        let median = times.get(times.len() / 2).copied();
+        self.retain(|entry| Some(entry.used) > median);
     }
 
     fn sweep(&self) {
-        for shard in &self.shelves {
-            let shard = &mut *shard.lock();
-            shard.idle.retain(|_, all| {
-                all.retain(|(connection, used)| {
-                    !connection.sender.is_closed() && used.elapsed() < IDLE_TIMEOUT
+        self.retain(|entry| entry.used.elapsed() < IDLE_TIMEOUT);
+    }
+
+    fn retain(&self, keeps_idle: impl Fn(&Entry) -> bool) {
+        for shard in &self.shards {
+            shard.lock().retain(|_, entries| {
+                entries.retain(|entry| {
+                    let stays = !entry.is_spent() && (entry.is_in_use() || keeps_idle(entry));
+                    if !stays {
+                        self.weight.fetch_sub(entry.weight, Relaxed);
+                    }
+                    stays
                 });
-                !all.is_empty()
+                !entries.is_empty()
             });
-            shard.count = shard.idle.values().map(Vec::len).sum();
         }
     }
 
-    fn own_shelf(&self) -> usize {
+    fn own_shard(&self) -> usize {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
-        NUMBER.with(|number| number % self.shelves.len())
+        thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Relaxed));
+        NUMBER.with(|number| number % self.shards.len())
     }
 }
 
-impl Shard {
-    fn take(&mut self, key: &Key) -> Option<Connection> {
-        let all = self.idle.get_mut(key)?;
-        for position in (0..all.len()).rev() {
-            let (connection, used) = &mut all[position];
-            match &connection.sender {
-                sender if sender.is_closed() => {
-                    self.count -= 1;
-                    all.remove(position);
-                }
-                Sender::Http1(sender) if sender.is_ready() => {
-                    self.count -= 1;
-                    return Some(all.remove(position).0);
-                }
-                Sender::Http2(_, limit)
-                    if Arc::strong_count(limit) <= limit.load(Ordering::Relaxed) =>
-                {
-                    *used = Instant::now();
-                    return connection.twin();
-                }
-                Sender::Http1(_) | Sender::Http2(..) => {}
+impl Entry {
+    fn is_in_use(&self) -> bool {
+        matches!(&self.connection, Pooled::Http2(connection) if connection.is_in_use())
+    }
+
+    fn is_spent(&self) -> bool {
+        match &self.connection {
+            // One that is not ready by now is still sending a request that has been answered.
+            Pooled::Http1(idle) => {
+                idle.is_closed() || (!idle.is_ready() && self.used.elapsed() > STALE_AFTER)
             }
-        }
-        None
-    }
-}
-
-impl Connection {
-    fn twin(&self) -> Option<Self> {
-        let Sender::Http2(sender, streams) = &self.sender else {
-            return None;
-        };
-        Some(Self {
-            sender: Sender::Http2(sender.clone(), streams.clone()),
-            address: self.address,
-        })
-    }
-}
-
-impl Lease {
-    pub(crate) fn address(&self) -> Option<std::net::SocketAddr> {
-        self.held.as_ref().map(|(_, connection)| connection.address)
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        if let Some((key, connection)) = self.held.take()
-            && matches!(&connection.sender, Sender::Http1(sender) if !sender.is_closed())
-            && let Some(pool) = self.pool.upgrade()
-        {
-            pool.put(key, connection);
+            Pooled::Http2(connection) => connection.liveness().is_retired(),
         }
     }
 }

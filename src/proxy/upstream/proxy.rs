@@ -2,15 +2,17 @@
 
 use std::net::SocketAddr;
 
-use http::header::{HOST, PROXY_AUTHORIZATION};
-use http::{HeaderMap, Request, StatusCode};
+use http::header::{HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
+use http::{HeaderMap, Request, Response};
 use http_body_util::Empty;
 use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 
 use super::dial::DialAuthority;
+use super::tls::Peer;
 use super::{SendError, Upstream, UpstreamError};
 use crate::config::UpstreamProxy;
+use crate::http::hop_by_hop;
 use crate::http::stream::PeekableStream;
 use crate::policy::{Host, Target};
 
@@ -53,15 +55,22 @@ impl Upstream {
         proxy: &UpstreamProxy,
         deadline: Instant,
     ) -> Result<(PeekableStream, SocketAddr), UpstreamError> {
-        self.dial(DialAuthority::Configured(&proxy.target), deadline)
-            .await
-            .map_err(|failure| {
-                let is_timeout = matches!(&failure, SendError::Failed(fault) if fault.is_timeout);
-                UpstreamError {
-                    cause: format!("the upstream proxy cannot be reached: {failure}"),
-                    is_timeout,
-                }
-            })
+        let opened = async {
+            let (socket, address) =
+                (self.dial(DialAuthority::Configured(&proxy.target), deadline)).await?;
+            if !proxy.is_tls {
+                return Ok((socket, address));
+            }
+            let secured = (self.tls).secure(socket, &proxy.target.host, Peer::Proxy, deadline);
+            Ok((PeekableStream::inside(Box::pin(secured).await?.0), address))
+        };
+        opened.await.map_err(|failure: SendError| {
+            let cause = format!("the upstream proxy cannot be reached: {failure}");
+            match failure {
+                SendError::Failed(fault) => UpstreamError { cause, ..fault },
+                SendError::Refused(_) => UpstreamError::new(cause),
+            }
+        })
     }
 }
 
@@ -75,8 +84,26 @@ impl UpstreamProxy {
     }
 }
 
-pub(super) fn rejection(status: StatusCode) -> UpstreamError {
-    UpstreamError::new(format!("the upstream proxy answered {status}"))
+pub(super) fn rejection<B>(response: &Response<B>) -> UpstreamError {
+    let failure = UpstreamError::new(format!("the upstream proxy answered {}", response.status()));
+    let offers = |scheme: &str| {
+        let challenges = hop_by_hop::tokens(response.headers(), &PROXY_AUTHENTICATE);
+        let mut schemes = challenges.filter_map(|text| text.split(|&b| b == b' ').next());
+        schemes.any(|offered| offered.eq_ignore_ascii_case(scheme.as_bytes()))
+    };
+    if offers("Basic") {
+        failure.with_remedy("check the user name and password in upstream_proxy")
+    } else if ["NTLM", "Negotiate", "Kerberos", "Digest"]
+        .into_iter()
+        .any(offers)
+    {
+        failure.with_remedy(
+            "it wants NTLM, Kerberos or Digest, and the gate speaks only Basic: run a local relay \
+             such as Px or Cntlm, and name that in upstream_proxy",
+        )
+    } else {
+        failure
+    }
 }
 
 async fn connect(
@@ -99,7 +126,7 @@ async fn connect(
     let upgraded = async {
         let response = sender.send_request(request).await.map_err(failed)?;
         if !response.status().is_success() {
-            return Err(rejection(response.status()));
+            return Err(rejection(&response));
         }
         hyper::upgrade::on(response).await.map_err(failed)
     };

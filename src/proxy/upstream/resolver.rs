@@ -17,6 +17,8 @@ use crate::policy::Host;
 /// Nothing is set up before the first lookup, so a gate that needs no DNS needs no `resolv.conf`.
 pub(super) struct Resolver {
     servers: Vec<SocketAddr>,
+    /// For a lookup and the connection that follows it.
+    connect_timeout: Duration,
     current: ArcSwapOption<Current>,
 }
 
@@ -27,7 +29,8 @@ pub(super) enum Family {
 }
 
 struct Current {
-    hickory: TokioResolver,
+    /// One for each server. hickory's own list would give the first server all of the time.
+    in_order: Arc<[TokioResolver]>,
     checked: Instant,
     /// When the system's files last changed. They do when a laptop joins another network.
     stamps: [Option<SystemTime>; 2],
@@ -39,9 +42,10 @@ const RECHECK_FILES: Duration = Duration::from_secs(1);
 const MIN_NEGATIVE_TTL: Duration = Duration::from_secs(2);
 
 impl Resolver {
-    pub(super) fn new(servers: Vec<SocketAddr>) -> Self {
+    pub(super) fn new(servers: Vec<SocketAddr>, connect_timeout: Duration) -> Self {
         Self {
             servers,
+            connect_timeout,
             current: ArcSwapOption::empty(),
         }
     }
@@ -75,6 +79,8 @@ impl Resolver {
         Ok(addresses)
     }
 
+    /// As glibc does, it asks the next server only if one fails or is silent. So a name that the
+    /// first knows, or denies, reaches no other.
     async fn ask_servers(&self, name: &str, family: Family) -> Result<Vec<IpAddr>, UpstreamError> {
         let failed = |error: &(dyn std::error::Error + 'static)| UpstreamError::during(STEP, error);
         // The final dot keeps search domains off.
@@ -85,19 +91,32 @@ impl Resolver {
         } else {
             RecordType::AAAA
         };
-        match self.current()?.hickory.lookup(name, kind).await {
-            Ok(found) => Ok(found
-                .answers()
-                .iter()
-                .filter_map(|record| record.data.ip_addr())
-                .collect()),
-            Err(error) if error.is_nx_domain() => {
-                Err(UpstreamError::new(format!("{STEP} found no such name")))
-            }
-            Err(error) if error.is_no_records_found() => Ok(Vec::new()),
-            Err(hickory_resolver::net::NetError::Timeout) => Err(UpstreamError::timeout(STEP)),
-            Err(error) => Err(failed(&error)),
+        let servers = self.current()?.in_order.clone();
+        let mut failure = UpstreamError::timeout(STEP);
+        for (server, after_it) in servers.iter().zip((0..servers.len()).rev()) {
+            let patience = match after_it {
+                0 => self.connect_timeout,
+                // A fifth of the time is left for connecting.
+                _ => (self.connect_timeout * 4 / 5 / servers.len() as u32)
+                    .min(server.options().timeout),
+            };
+            failure = match tokio::time::timeout(patience, server.lookup(name.clone(), kind)).await
+            {
+                Ok(Ok(found)) => {
+                    let records = found.answers().iter();
+                    return Ok(records.filter_map(|record| record.data.ip_addr()).collect());
+                }
+                Ok(Err(error)) if error.is_nx_domain() => {
+                    return Err(UpstreamError::new(format!("{STEP} found no such name")));
+                }
+                Ok(Err(error)) if error.is_no_records_found() => return Ok(Vec::new()),
+                Ok(Err(hickory_resolver::net::NetError::Timeout)) | Err(_) => {
+                    UpstreamError::timeout(STEP)
+                }
+                Ok(Err(error)) => failed(&error),
+            };
         }
+        Err(failure)
     }
 
     fn current(&self) -> Result<Arc<Current>, UpstreamError> {
@@ -109,12 +128,12 @@ impl Resolver {
         }
         let stamps = ["/etc/resolv.conf", "/etc/hosts"]
             .map(|file| std::fs::metadata(file).ok()?.modified().ok());
-        let hickory = match last.filter(|last| last.stamps == stamps) {
-            Some(last) => last.hickory.clone(),
+        let in_order = match last.filter(|last| last.stamps == stamps) {
+            Some(last) => last.in_order.clone(),
             None => self.build()?,
         };
         let current = Arc::new(Current {
-            hickory,
+            in_order,
             checked: Instant::now(),
             stamps,
         });
@@ -122,7 +141,7 @@ impl Resolver {
         Ok(current)
     }
 
-    fn build(&self) -> Result<TokioResolver, UpstreamError> {
+    fn build(&self) -> Result<Arc<[TokioResolver]>, UpstreamError> {
         let listed =
             ResolverConfig::from_parts(None, Vec::new(), self.servers.iter().map(server).collect());
         let mut own_options = ResolverOpts::default();
@@ -134,11 +153,19 @@ impl Resolver {
             (listed, own_options)
         };
         options.negative_min_ttl = Some(MIN_NEGATIVE_TTL);
-        let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
-        builder
-            .with_options(options)
-            .build()
-            .map_err(|error| UpstreamError::during(STEP, &error))
+        let mut groups: Vec<_> = config.name_servers().chunks(1).collect();
+        if groups.is_empty() {
+            groups.push(&[]);
+        }
+        let build = |servers: &[NameServerConfig]| {
+            let config = ResolverConfig::from_parts(None, Vec::new(), servers.into());
+            let builder =
+                TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
+            let built = builder.with_options(options.clone()).build();
+            options.use_hosts_file = ResolveHosts::Never;
+            built.map_err(|error| UpstreamError::during(STEP, &error))
+        };
+        groups.into_iter().map(build).collect()
     }
 }
 

@@ -1,31 +1,41 @@
 //! Sending one request, and deciding whether it may be sent again.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
-use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
+use http::header::HOST;
+use http::uri::Scheme;
+use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
 
+use super::checkout::{Checkout, Demand, Lease};
 use super::connection::Connection;
 use super::dial::DialAuthority;
+use super::failure::{ExchangeError, Progress};
 use super::pool::{Key, Vetting};
-use super::{Lease, RequestHead, SendError, Transport, Upstream, UpstreamError};
-use crate::http::Upload;
+use super::replay::Replay;
+use super::{SendError, Upstream, UpstreamError};
+use crate::config::UpstreamProxy;
+use crate::http::{Account, Incoming, RequestHead, Transport, Upload, merge_lengths};
 use crate::proxy::credentials::Outbound;
 
 /// An open connection to a vetted address, for one request.
 pub(crate) struct Route<'a> {
-    upstream: &'a Upstream,
-    dial_authority: DialAuthority<'a>,
-    key: Key,
-    connection: Connection,
-    is_reused: bool,
+    demand: Demand<'a>,
+    checkout: Checkout,
 }
+
+/// What the attempts at one request may cost together. A busy origin that recycles connections can
+/// turn a request away many times, while one that turns every request away must not be hammered.
+const RETRY_BUDGET: u32 = 64;
+const REFUSAL_BACKOFF: Duration = Duration::from_millis(2);
 
 impl<'a> Route<'a> {
     pub(super) async fn open(
         upstream: &'a Upstream,
         dial_authority: DialAuthority<'a>,
         transport: Transport,
+        is_safe: bool,
+        account: &'a Account,
     ) -> Result<Self, SendError> {
         let vetting = match dial_authority {
             DialAuthority::Recorded(permit) if permit.is_exact() => Vetting::ExactEntry,
@@ -36,25 +46,21 @@ impl<'a> Route<'a> {
             target: dial_authority.target().clone(),
             transport,
             vetting,
+            policy_number: upstream.policy_number,
         };
-        let (connection, is_reused) = match upstream.pool.take(&key) {
-            Some(connection) => (connection, true),
-            None => (
-                Box::pin(fresh(upstream, dial_authority, &key)).await?,
-                false,
-            ),
-        };
-        Ok(Self {
+        let demand = Demand {
             upstream,
             dial_authority,
             key,
-            connection,
-            is_reused,
-        })
+            account,
+            is_safe,
+        };
+        let checkout = demand.checkout(true).await?;
+        Ok(Self { demand, checkout })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
-        self.connection.address
+        self.checkout.connection.address()
     }
 
     /// Sends a workload's request.
@@ -63,73 +69,121 @@ impl<'a> Route<'a> {
         outbound: Outbound,
         body: Upload,
     ) -> Result<(Response<Incoming>, Lease), SendError> {
+        let key = &self.demand.key;
         #[expect(clippy::disallowed_methods, reason = "this connection is vetted")]
-        let head = outbound.reveal(&self.key.target, self.key.transport.is_tls());
+        let head = outbound.reveal(&key.target, key.transport.is_tls());
         let head = head.ok_or_else(|| {
             UpstreamError::new("a secret leaves only over verified TLS to its own host")
         })?;
         self.exchange(head, body).await
     }
 
-    /// An origin may close an idle connection at any moment, so a request that
-    /// fails on one is sent again on a new one, if it never left or if it is safe to repeat.
+    /// Sends the request, and again if the origin provably did not process it. The one exception
+    /// is a safe request that a reused connection lost, which clients repeat as well.
     pub(super) async fn exchange(
-        mut self,
-        mut outbound: RequestHead,
-        mut body: Upload,
+        self,
+        head: RequestHead,
+        body: Upload,
     ) -> Result<(Response<Incoming>, Lease), SendError> {
-        let transport = self.key.transport;
-        let proxy = self
-            .upstream
-            .proxy_for(&self.key.target)
+        let Self {
+            demand,
+            mut checkout,
+        } = self;
+        let (account, transport) = (demand.account, demand.key.transport);
+        let proxy = (demand.upstream.proxy_for(&demand.key.target))
             .filter(|_| transport == Transport::Plain);
-        loop {
-            let spare =
-                std::mem::take(&mut self.is_reused).then(|| (outbound.clone(), body.try_clone()));
-            let request = self
-                .connection
-                .sender
-                .request(outbound, body, transport, proxy)?;
-            let mut error = match self.connection.sender.send(request).await {
-                Ok(response)
-                    if proxy.is_some()
-                        && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED =>
-                {
-                    return Err(super::proxy::rejection(response.status()).into());
+        let (mut body, mut spent) = (Some(Replay::new(body, account)), 0);
+        let (mut response, lease) = loop {
+            let (is_reused, cost) = (checkout.is_reused, checkout.cost);
+            let mut failure: ExchangeError = match checkout.connection {
+                Connection::Http1(mut connection) => {
+                    let request = request(head.clone(), Version::HTTP_11, transport, proxy)?;
+                    let sending = body.take().unwrap_or_else(|| Replay::empty(account));
+                    match (connection.send(request.map(|()| sending), transport.is_tls(), account))
+                        .await
+                    {
+                        Ok(response) => break (response, Lease::http1(demand, connection, cost)),
+                        Err((mut failure, unsent)) => {
+                            body = unsent.map(|body| *body);
+                            failure.error.is_idle_close =
+                                is_reused && failure.progress == Progress::ConnectionLost;
+                            failure
+                        }
+                    }
                 }
-                Ok(response) => {
-                    return Ok((
-                        response,
-                        self.upstream.pool.lease(self.key, self.connection),
-                    ));
+                Connection::Http2(connection, window) => {
+                    let request = request(head.clone(), Version::HTTP_2, transport, None)?;
+                    match connection.send(window, request, &mut body, account).await {
+                        Ok((response, upload)) => {
+                            break (response, Lease::http2(connection.address, upload, cost));
+                        }
+                        Err(mut failure) => {
+                            if !body.as_mut().is_none_or(Replay::rewind) {
+                                failure.progress = Progress::Failed;
+                            } else if failure.progress == Progress::Refused && spent > 0 {
+                                connection.liveness().retire();
+                            }
+                            failure
+                        }
+                    }
                 }
-                Err(error) => error,
             };
-            let unsent = error.take_message().map(Request::into_body);
-            let error = error.into_error();
-            (outbound, body) = match (spare, unsent) {
-                (Some((head, _)), Some(body)) => (head, body),
-                (Some((head, Some(body))), None) if head.is_idempotent && !error.is_parse() => {
-                    (head, body)
-                }
-                _ => {
-                    return Err(
-                        UpstreamError::during("the exchange with the origin", &error).into(),
-                    );
-                }
+            spent += match failure.progress {
+                Progress::Unprocessed if is_reused => 1,
+                Progress::Unprocessed | Progress::Refused => RETRY_BUDGET / 8,
+                Progress::ConnectionLost if is_reused && demand.is_safe => RETRY_BUDGET / 2,
+                Progress::ConnectionLost | Progress::Failed => return Err(failure.error.into()),
             };
-            self.connection =
-                Box::pin(fresh(self.upstream, self.dial_authority, &self.key)).await?;
+            if spent > RETRY_BUDGET {
+                failure.error.is_idle_close = false;
+                return Err(failure.error.into());
+            }
+            tracing::debug!(progress = ?failure.progress, "upstream: sending again");
+            if failure.progress == Progress::Refused {
+                Box::pin(tokio::time::sleep(REFUSAL_BACKOFF * spent)).await;
+            }
+            // What took one connection away has probably taken the others.
+            let may_reuse = failure.progress != Progress::ConnectionLost;
+            checkout = Box::pin(demand.checkout(may_reuse)).await?;
+        };
+        if proxy.is_some() && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            return Err(super::proxy::rejection(&response).into());
         }
+        merge_lengths(response.headers_mut());
+        Ok((response, lease))
     }
 }
 
-async fn fresh(
-    upstream: &Upstream,
-    dial_authority: DialAuthority<'_>,
-    key: &Key,
-) -> Result<Connection, SendError> {
-    let connection = upstream.connect(dial_authority, key.transport).await?;
-    upstream.pool.share(key, &connection);
-    Ok(connection)
+/// Spells the request for one version of HTTP. `proxy` is the one that reads it, if any.
+fn request(
+    head: RequestHead,
+    version: Version,
+    transport: Transport,
+    proxy: Option<&UpstreamProxy>,
+) -> Result<Request<()>, UpstreamError> {
+    let (path, mut headers) = (head.path, head.headers);
+    let whole_uri = |host: Option<&HeaderValue>, path| {
+        let scheme = match transport.is_tls() {
+            true => Scheme::HTTPS,
+            false => Scheme::HTTP,
+        };
+        let host = host.map_or(&[][..], HeaderValue::as_bytes);
+        let uri = Uri::builder().scheme(scheme).authority(host);
+        (uri.path_and_query(path).build())
+            .map_err(|error| UpstreamError::during("writing the request", &error))
+    };
+    let mut request = Request::new(());
+    *request.uri_mut() = match proxy {
+        _ if version == Version::HTTP_2 => whole_uri(headers.remove(HOST).as_ref(), path)?,
+        Some(proxy) => {
+            proxy.sign(&mut headers);
+            whole_uri(headers.get(HOST), path)?
+        }
+        None => path.into(),
+    };
+    *request.method_mut() = head.method;
+    *request.version_mut() = version;
+    *request.headers_mut() = headers;
+    *request.extensions_mut() = head.extensions;
+    Ok(request)
 }

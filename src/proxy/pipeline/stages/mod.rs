@@ -13,7 +13,6 @@ mod subrequest;
 use std::sync::Arc;
 
 use http::Response;
-use hyper::body::Incoming;
 
 use approval::Approvals;
 use hooks::Inspected;
@@ -21,7 +20,7 @@ use send::{Attempt, Recorded};
 
 use super::transfer::Transfer;
 use super::{Download, Generation, RequestContext, WebSocket};
-use crate::http::{Head, Origin, RequestBody};
+use crate::http::{Head, Incoming, Origin, RequestBody};
 use crate::policy::{Reason, Refusal};
 use crate::proxy::services::Denial;
 use crate::proxy::upstream::SendError;

@@ -2,11 +2,10 @@
 
 use http::request::Parts;
 use http_body::Body;
-use hyper::body::Incoming;
 
 use super::Request;
 use crate::audit::Protocol;
-use crate::http::{Head, Origin, RequestBody, only_host};
+use crate::http::{Head, Incoming, Origin, RequestBody, only_host};
 use crate::policy::Refusal;
 use crate::proxy::pipeline::RequestContext;
 

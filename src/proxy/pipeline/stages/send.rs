@@ -85,9 +85,10 @@ impl Recorded {
             generation,
             approvals,
         } = request;
-        let (transport, is_websocket) = (head.head().transport(), head.head().is_websocket());
+        let is_websocket = head.head().is_websocket();
 
-        let route = generation.upstream.route(&receipt, transport).await?;
+        let account = &context.client.account;
+        let route = (generation.upstream.route(&receipt, head.head(), account)).await?;
         *transfer.address.lock() = Some(route.address());
         tracing::debug!(id = context.id, address = %route.address(), "upstream: connected");
 
@@ -117,7 +118,7 @@ impl Recorded {
         let upload = upload::monitored(body, transfer, &matcher, passes_trailers);
         context.meter().inspect(|meter| meter.set_billed(true));
         let (response, lease) = route.send(outbound, upload).await?;
-        *transfer.address.lock() = lease.address();
+        *transfer.address.lock() = Some(lease.address());
         tracing::debug!(
             id = context.id,
             status = response.status().as_u16(),

@@ -1,0 +1,292 @@
+//! The stream under an HTTP connection, which keeps its buffers small and charges for them.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http_body::{Body, Frame, SizeHint};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+
+use super::stream::{HTTP1_BUFFER, Stream, set_ack_timeout};
+use super::{Account, Backlog, SlowStart};
+
+pub(crate) struct MeteredStream {
+    pub(crate) stream: Stream,
+    pub(crate) state: Arc<StreamState>,
+    account: Account,
+    reads: SlowStart,
+    writes: SlowStart,
+    write_count: u64,
+    /// What the peer has not taken yet.
+    backlog: Option<Backlog>,
+    has_ack_timeout: bool,
+    on_reset: OnReset,
+}
+
+/// What a write does once the peer has reset the connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OnReset {
+    Fail,
+    Discard,
+    Discarding,
+}
+
+/// What a [`MeteredStream`] shares with the bodies and the pool that use it.
+#[derive(Default)]
+pub(crate) struct StreamState {
+    /// Who pays for a backlog, where clients take turns with the stream.
+    payer: Mutex<Option<Account>>,
+    reads: AtomicU64,
+    /// 0 unless writes are blocked. It changes whenever one gets through.
+    blockage: AtomicU64,
+    has_large_reads: AtomicBool,
+    has_large_writes: AtomicBool,
+    is_body_waiting: AtomicBool,
+    lacks_close_notify: AtomicBool,
+    wants_ack_timeout: AtomicBool,
+}
+
+/// A body that waits for a blocked stream. hyper would queue [`HTTP1_BUFFER`] of it.
+pub(crate) struct Backpressured<B> {
+    pub(crate) body: B,
+    pub(crate) sink: Arc<StreamState>,
+}
+
+/// Just under the size at which hyper doubles its buffer again.
+const SMALL_READ: usize = (16 << 10) - 1;
+const SMALL_WRITE: usize = 36 << 10;
+/// Ciphertext that rustls may queue, which is also the most that one write carries.
+const LARGE_WRITE: usize = 144 << 10;
+const ACK_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl MeteredStream {
+    pub(crate) fn new(mut stream: Stream, account: &Account) -> Self {
+        stream.limit_read_ahead(SMALL_READ);
+        stream.limit_write_buffer(SMALL_WRITE);
+        Self {
+            stream,
+            state: Arc::default(),
+            account: account.clone(),
+            reads: SlowStart::default(),
+            writes: SlowStart::default(),
+            write_count: 0,
+            backlog: None,
+            has_ack_timeout: false,
+            on_reset: OnReset::Fail,
+        }
+    }
+
+    /// An origin may answer early, or send GOAWAY, and close. A write that failed then would end
+    /// the connection with that answer unread, so the error waits for the end of the reads.
+    pub(crate) fn reading_past_resets(self) -> Self {
+        Self {
+            on_reset: OnReset::Discard,
+            ..self
+        }
+    }
+
+    fn unless_reset<T>(
+        &mut self,
+        outcome: Poll<io::Result<T>>,
+        discarded: T,
+    ) -> Poll<io::Result<T>> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        match outcome {
+            Poll::Ready(Err(error))
+                if self.on_reset != OnReset::Fail
+                    && matches!(error.kind(), BrokenPipe | ConnectionReset) =>
+            {
+                self.on_reset = OnReset::Discarding;
+                Poll::Ready(Ok(discarded))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn block(&mut self, queued: usize) {
+        let in_tls = match self.writes.has_grown() {
+            true => LARGE_WRITE,
+            false => SMALL_WRITE,
+        };
+        // More than that is a whole body, which has been charged for already.
+        let bytes = in_tls + queued.min(2 * HTTP1_BUFFER);
+        if let Some(backlog) = &mut self.backlog {
+            return backlog.raise_to(bytes);
+        }
+        let payer = self.state.payer.lock();
+        self.backlog = Some(Backlog::new(payer.as_ref().unwrap_or(&self.account), bytes));
+        self.state.blockage.store(self.write_count + 1, Relaxed);
+    }
+
+    fn wrote(&mut self, count: usize) {
+        self.write_count += 1;
+        if let Some(backlog) = &mut self.backlog {
+            backlog.moved();
+            self.state.blockage.store(self.write_count + 1, Relaxed);
+        }
+        if (self.writes).advance_on(self.stream.tcp(), count, self.account.budget()) {
+            self.stream.limit_write_buffer(LARGE_WRITE);
+            self.state.has_large_writes.store(true, Relaxed);
+        }
+    }
+}
+
+impl StreamState {
+    pub(crate) fn charge_to(&self, account: &Account) {
+        *self.payer.lock() = Some(account.clone());
+    }
+
+    /// Fails the stream soon if the next write is not acknowledged: the route may have vanished.
+    pub(crate) fn expect_ack(&self) {
+        self.wants_ack_timeout.store(true, Relaxed);
+    }
+
+    /// How many reads have brought something.
+    pub(crate) fn reads(&self) -> u64 {
+        self.reads.load(Relaxed)
+    }
+
+    /// Whether TLS ended without `close_notify`, so that what came last may have been cut short.
+    pub(crate) fn lacks_close_notify(&self) -> bool {
+        self.lacks_close_notify.load(Relaxed)
+    }
+
+    /// What hyper's read buffer has grown by. It stays so while the connection is idle.
+    pub(crate) fn retained(&self) -> usize {
+        usize::from(self.has_large_reads.load(Relaxed)) * 2 * HTTP1_BUFFER
+    }
+
+    /// What may be read ahead of a body's reader: the read-ahead, a chunk and a part of the next.
+    pub(super) fn read_backlog(&self) -> usize {
+        match self.has_large_reads.load(Relaxed) {
+            true => 3 * HTTP1_BUFFER,
+            false => 4 * SMALL_READ,
+        }
+    }
+
+    /// Completes once writes have been blocked for `time`, or up to twice that, without progress.
+    pub(crate) async fn blocked_for(&self, time: Duration) {
+        loop {
+            let before = self.blockage.load(Relaxed);
+            tokio::time::sleep(time).await;
+            if before != 0 && self.blockage.load(Relaxed) == before {
+                return;
+            }
+        }
+    }
+}
+
+impl AsyncRead for MeteredStream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        let filled = buf.filled().len();
+        let limit = match this.reads.has_grown() {
+            true => u64::MAX,
+            false => SMALL_READ as u64,
+        };
+        match ready!(Pin::new(&mut (&mut this.stream).take(limit)).poll_read(cx, buf)) {
+            // Many peers close so. Only a body with no framing of its own is left in doubt.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                this.state.lacks_close_notify.store(true, Relaxed);
+            }
+            outcome => outcome?,
+        }
+        if this.on_reset == OnReset::Discarding && buf.filled().len() == filled {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
+        }
+        this.state.reads.store(this.state.reads() + 1, Relaxed);
+        if std::mem::take(&mut this.has_ack_timeout) {
+            set_ack_timeout(this.stream.tcp(), None);
+        }
+        if (this.reads).advance(buf.filled().len() - filled, this.account.budget()) {
+            this.stream.limit_read_ahead(HTTP1_BUFFER);
+            this.state.has_large_reads.store(true, Relaxed);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for MeteredStream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if self.state.wants_ack_timeout.load(Relaxed) {
+            self.state.wants_ack_timeout.store(false, Relaxed);
+            self.has_ack_timeout = true;
+            set_ack_timeout(self.stream.tcp(), Some(ACK_TIMEOUT));
+        }
+        let length = bufs.iter().map(|buf| buf.len()).sum();
+        let outcome = Pin::new(&mut self.stream).poll_write_vectored(cx, bufs);
+        let outcome = self.unless_reset(outcome, length)?;
+        match outcome {
+            Poll::Ready(count) => self.wrote(count),
+            Poll::Pending => self.block(length),
+        }
+        outcome.map(Ok)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let outcome = Pin::new(&mut self.stream).poll_flush(cx);
+        let outcome = self.unless_reset(outcome, ());
+        if outcome.is_pending() {
+            self.block(0);
+        } else if self.backlog.take().is_some() {
+            self.state.blockage.store(0, Relaxed);
+            if self.state.is_body_waiting.swap(false, Relaxed) {
+                // This same task polls the `Backpressured` body.
+                cx.waker().wake_by_ref();
+            }
+        }
+        outcome
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+impl<B: Body + Unpin> Body for Backpressured<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        if self.sink.blockage.load(Relaxed) != 0 && !self.sink.has_large_writes.load(Relaxed) {
+            self.sink.is_body_waiting.store(true, Relaxed);
+            return Poll::Pending;
+        }
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,56 @@
+//! Buffers start small, and grow once a reader has shown that it keeps up.
+
+use tokio::net::TcpStream;
+
+use super::Budget;
+
+/// The progress of one direction of a connection.
+#[derive(Default)]
+pub(crate) struct SlowStart {
+    bulk_bytes: usize,
+    has_grown: bool,
+}
+
+/// Smaller reads and writes are chatter, which gains nothing from larger buffers.
+const BULK: usize = 8 << 10;
+/// More than the sockets of a reader that never reads will take.
+const GROW_AFTER: usize = 512 << 10;
+/// Unsent bytes that the kernel may queue. Its own limit of megabytes would hide a stalled reader.
+const UNSENT_AT_FIRST: u32 = 32 << 10;
+const UNSENT_ONCE_GROWN: u32 = 2 << 20;
+
+impl SlowStart {
+    pub(crate) fn has_grown(&self) -> bool {
+        self.has_grown
+    }
+
+    /// Counts bytes that were passed on, and says whether buffers should grow now.
+    pub(crate) fn advance(&mut self, count: usize, budget: &Budget) -> bool {
+        if self.has_grown || count < BULK {
+            return false;
+        }
+        self.bulk_bytes = self.bulk_bytes.saturating_add(count);
+        self.has_grown = self.bulk_bytes >= GROW_AFTER && budget.has_room();
+        self.has_grown
+    }
+
+    /// The same for bytes written to `tcp`, whose queue in the kernel is kept in step.
+    pub(crate) fn advance_on(&mut self, tcp: &TcpStream, count: usize, budget: &Budget) -> bool {
+        if self.bulk_bytes == 0 && count >= BULK {
+            limit_unsent(tcp, UNSENT_AT_FIRST);
+        }
+        let grows = self.advance(count, budget);
+        if grows {
+            limit_unsent(tcp, UNSENT_ONCE_GROWN);
+        }
+        grows
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn limit_unsent(tcp: &TcpStream, bytes: u32) {
+    let _ = socket2::SockRef::from(tcp).set_tcp_notsent_lowat(bytes);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn limit_unsent(_: &TcpStream, _: u32) {}

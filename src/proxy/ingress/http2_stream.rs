@@ -1,0 +1,77 @@
+//! One request on a client's HTTP/2 connection, and its response.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream};
+use http::header::CONTENT_LENGTH;
+use http::{Request, Response, StatusCode};
+use http_body::Body;
+
+use super::session::Session;
+use crate::http::http2::{BodyReceiver, BodySender, DataChunk, SendFailure, Windows};
+use crate::http::{Account, CloseDelimited, EndChecked, Incoming, Resource};
+use crate::proxy::pipeline::Download;
+
+/// The task, and h2's state for the stream.
+const STREAM_MEMORY: usize = 6 << 10;
+const FIELD_OVERHEAD: usize = 128;
+
+pub(super) fn spawn(
+    session: &Arc<Session>,
+    windows: &Arc<Windows>,
+    request: Request<RecvStream>,
+    mut reply: SendResponse<DataChunk>,
+) {
+    let (session, context) = (session.clone(), session.begin_request());
+    let account = &session.client.account;
+    let memory = account.charge(Resource::Memory, STREAM_MEMORY + head_size(&request));
+    let (parts, stream) = request.into_parts();
+    let body = BodyReceiver::new(stream, windows.open(account), Some(&parts.headers));
+    let request = Request::from_parts(parts, Incoming::http2(body));
+    tokio::spawn(Box::pin(async move {
+        let response = tokio::select! {
+            biased;
+            (response, _) = context.forward(request, session.origin.as_ref()) => response,
+            _ = poll_fn(|cx| reply.poll_reset(cx)) => return,
+        };
+        respond(reply, response, memory.account()).await;
+    }));
+}
+
+/// A head is held twice: as it came, and as it is sent.
+fn head_size<B>(request: &Request<B>) -> usize {
+    let fields = request.headers().iter();
+    let fields = fields.map(|(name, value)| name.as_str().len() + value.len() + FIELD_OVERHEAD);
+    let target = request.uri().path_and_query();
+    2 * (target.map_or(0, |target| target.as_str().len()) + fields.sum::<usize>())
+}
+
+async fn respond(
+    mut reply: SendResponse<DataChunk>,
+    response: Response<Download>,
+    account: &Account,
+) {
+    let (mut head, body) = response.into_parts();
+    let is_empty = body.is_end_stream();
+    if head.status == StatusCode::NO_CONTENT {
+        // HTTP/1.1 clients ignore a length here, and HTTP/2 clients fail on it.
+        head.headers.remove(CONTENT_LENGTH);
+    } else if let Some(length @ 1..) = body.size_hint().exact() {
+        (head.headers.entry(CONTENT_LENGTH)).or_insert_with(|| length.into());
+    }
+    let close_delimited = head.extensions.remove::<CloseDelimited>();
+    let stream = match reply.send_response(Response::from_parts(head, ()), is_empty) {
+        Ok(_) if is_empty => return,
+        Ok(stream) => stream,
+        Err(_) => return reply.send_reset(Reason::INTERNAL_ERROR),
+    };
+    let mut sender = BodySender::new(stream, account);
+    // HTTP/2 has no end that leaves room for doubt, so a doubtful one is a reset.
+    let mut body = EndChecked(body, close_delimited);
+    let sent = poll_fn(|cx| sender.poll_send(&mut body, cx)).await;
+    if let Err(SendFailure::Body(_)) = sent {
+        Box::pin(sender.fail()).await;
+    }
+}
