@@ -4,4 +4,4 @@ set -euo pipefail
 
 cargo test --locked --bench micro
 benches/compare.py --binary "$EGRESSGATE_BIN" --quick --peers none
-benches/stress.py --binary "$EGRESSGATE_BIN" --only mixed --requests 10000
+benches/stress.py --binary "$EGRESSGATE_BIN" --only mixed recycling --requests 10000 --posts 5000

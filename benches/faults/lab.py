@@ -75,7 +75,7 @@ class Lab:
 allowed_domains = ["*.{servers.ZONE}"]
 denied_domains = {json.dumps(denied)}
 tunnel_domains = ["*.{servers.TUNNEL}"]
-allowed_networks = ["{servers.ADDRESS}/32", "{servers.H2_ADDRESS}/32"]
+allowed_networks = ["{servers.ADDRESS}/32", "{servers.H2_ADDRESS}/32", "{servers.BULK_ADDRESS}/32"]
 [[rules]]
 hosts = ["{OPEN}"]
 paths = ["/secret/**"]
@@ -120,7 +120,7 @@ servers = ["{servers.ADDRESS}:53"]
 
 @contextmanager
 def capped(gate: Gate) -> Iterator[None]:
-    """Kills the gate once the kernel's high-water mark for it passes the cap. A cgroup would need root."""
+    """Kills the gate once the kernel's high-water mark for it passes the cap."""
     done, killed = threading.Event(), threading.Event()
 
     def watch() -> None:

@@ -24,12 +24,16 @@ from faults.http1 import Connection, Message
 ZONE = "stress.test"
 OPEN, H2, API, HOOKED, READ, FLIP = (f"{label}.{ZONE}" for label in ("open", "h2", "api", "hooked", "read", "flip"))
 DENIED, TUNNEL, PRIVATE, SILENT = (f"{label}.{ZONE}" for label in ("denied", "tunnel", "private", "silent"))
+# Static files from nginx, in HTTP/1.1 only.
+BULK, BULK_TUNNEL = f"bulk.{ZONE}", f"bulk.{TUNNEL}"
 UNLISTED = "unlisted.test"
-# The policy opens the first two. An origin listens at the third as well, to notice a request that gets there.
+# The policy opens all but PRIVATE_ADDRESS. An origin listens there as well, to notice a request that arrives.
 ADDRESS, H2_ADDRESS, PRIVATE_ADDRESS = "127.0.0.1", "127.0.0.2", "127.0.0.3"
+BULK_ADDRESS = "127.0.0.4"
 
 SMALL, LARGE = 1024, 2**20
 BOMB_MIB = 1024
+BULK_MIB = 256
 
 # It closes a connection after every thousand requests, as it does by default.
 NGINX = """
@@ -47,6 +51,8 @@ http {{
         ssl_protocols TLSv1.3;
         ssl_certificate {identity.certificate};
         ssl_certificate_key {identity.key};
+        client_body_buffer_size 1m;
+        location /bulk {{ root .; }}
         location / {{
             proxy_pass http://origin;
             proxy_http_version 1.1;
@@ -55,6 +61,18 @@ http {{
             proxy_buffering off;
             proxy_next_upstream off;
         }}
+    }}
+    limit_req_zone $server_port zone=unread:1m rate=1r/m;
+    server {{
+        listen {bulk_address}:80 backlog=4096 rcvbuf=32k sndbuf=128k;
+        listen {bulk_address}:443 ssl backlog=4096 sndbuf=128k;
+        ssl_certificate {identity.certificate};
+        ssl_certificate_key {identity.key};
+        root .;
+        send_timeout 30m;
+        client_max_body_size 0;
+        # Each request waits its turn, which never comes.
+        location /unread {{ limit_req zone=unread burst=100000; }}
     }}
 }}
 """
@@ -98,7 +116,10 @@ def serve(folder: Path, requests: int) -> Iterator[Servers]:
     modules = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     paths = " ".join(f"{name}_temp_path {name};" for name in modules)
     config = folder / "nginx.conf"
-    config.write_text(NGINX.format(temporary_paths=paths, identity=identity, address=ADDRESS, h2_address=H2_ADDRESS))
+    addresses = {"address": ADDRESS, "h2_address": H2_ADDRESS, "bulk_address": BULK_ADDRESS}
+    config.write_text(NGINX.format(temporary_paths=paths, identity=identity, **addresses))
+    with (folder / "bulk").open("wb") as sparse:
+        sparse.truncate(BULK_MIB << 20)
     try:
         with Process(["nginx", "-e", "stderr", "-p", folder, "-c", config], folder) as nginx:
             nginx.wait_for(lambda: (folder / "nginx.pid").exists() and is_listening(443))
@@ -136,7 +157,8 @@ def _resolve(servers: Servers, query: bytes) -> bytes | None:
         servers.complain(f"a lookup of {name}")
     if name.endswith(SILENT):
         return None
-    address = H2_ADDRESS if name == H2 else PRIVATE_ADDRESS if name.endswith(PRIVATE) else ADDRESS
+    own_addresses = {H2: H2_ADDRESS, BULK: BULK_ADDRESS, BULK_TUNNEL: BULK_ADDRESS}
+    address = own_addresses.get(name, PRIVATE_ADDRESS if name.endswith(PRIVATE) else ADDRESS)
     record = struct.pack(">HHHIH4s", 0xC00C, 1, 1, 5, 4, socket.inet_aton(address))
     is_a = question[-4:-2] == b"\0\1"
     return query[:2] + struct.pack(">5H", 0x8180, 1, is_a, 0, 0) + question + record * is_a
