@@ -110,6 +110,9 @@ pub(super) struct Rule {
     /// The paths that it covers: `*` is one segment, `**` any number. Default: all.
     pub(super) paths: Option<At<Vec<Text>>>,
     pub(super) action: Action,
+    /// Allow a body only if it is a GraphQL query, or asks Git LFS for downloads.
+    #[serde(default)]
+    pub(super) only_reads: bool,
     /// Shown to the workload with a refusal.
     pub(super) message: Option<String>,
 }

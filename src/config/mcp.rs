@@ -11,8 +11,8 @@ use super::file::{File, Text};
 use super::layer::{At, Layer, Result};
 use super::stack::Stack;
 use crate::policy::{
-    Action, Filter, Host, HostPattern, PathPattern, Policy, Ports, RequestAttrs, Rule, Scope,
-    Wildcards,
+    Action, Filter, Grant, Host, HostPattern, PathPattern, Policy, Ports, RequestAttrs, Rule,
+    Scope, Wildcards,
 };
 
 /// An MCP server that may be reached over HTTP, and which of its tools may be called.
@@ -83,6 +83,7 @@ impl Stack<'_> {
                         paths: vec![spec.path],
                     },
                     action: Action::Allow,
+                    grant: Grant::Plain,
                     message: None,
                     managed: layer.is_managed(),
                     label: spec.label,

@@ -23,6 +23,7 @@ mod repositories;
 mod settings;
 mod sources;
 mod stack;
+mod table_rules;
 pub mod trust;
 
 use std::path::{Path, PathBuf};

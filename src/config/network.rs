@@ -6,7 +6,7 @@ use super::file::{File, Mode, Text};
 use super::layer::{Layer, Result};
 use super::stack::Stack;
 use super::{ApprovalPolicy, ConfigError, CredentialSpec, HookSpec, ModelSettings};
-use crate::policy::{Action, Entry, List, Policy, Ports, Rule, Scope};
+use crate::policy::{Action, Entry, Grant, List, Policy, Ports, Rule, Scope};
 
 /// Hosts in the three lists and in rules, over all layers.
 const MAX_ENTRIES: usize = 100_000;
@@ -109,10 +109,17 @@ impl Stack<'_> {
         }
         for table in &file.rules {
             let allows = table.action == Action::Allow;
+            if table.only_reads && !allows {
+                return Err(layer.error(table, "only an allow rule can have only_reads"));
+            }
             let rule = Rule {
                 hosts: layer.hosts(&table.hosts, if allows { Ports::Web } else { Ports::Any })?,
                 filter: layer.filter(table.methods.as_ref(), table.paths.as_ref())?,
                 action: table.action,
+                grant: match table.only_reads {
+                    true => Grant::Reads,
+                    false => Grant::Plain,
+                },
                 message: table.message.clone(),
                 managed: layer.is_managed(),
                 label: layer.label(table, "[[rules]]"),

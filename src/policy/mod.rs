@@ -1,6 +1,7 @@
 //! Pure decisions about hosts, paths and addresses. Nothing here does I/O.
 
 mod address;
+mod grant;
 mod host;
 mod name;
 mod observe;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 pub use address::AddressClass;
+pub(crate) use grant::Grant;
 pub use host::{BadTarget, Host, Name, Target};
 pub(crate) use name::NamePattern;
 pub(crate) use observe::Enforcement;
@@ -94,6 +96,7 @@ pub struct Rule {
     pub filter: Filter,
     /// What happens to them.
     pub action: Action,
+    pub(crate) grant: Grant,
     /// Shown to the workload with a refusal.
     pub message: Option<String>,
     /// Whether it is part of the managed policy.

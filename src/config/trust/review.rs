@@ -77,6 +77,13 @@ fn consequences(config: &Config, key: &str, value: &str) -> Vec<String> {
                 format!("lets a secret of yours be sent to {}", hosts.join(", "))
             }));
         }
+        ("repositories", _) => {
+            notes.push("lets these be read, with your credentials for their host".into());
+            if value.contains("push = [\"") || value.contains("api = [\"") {
+                notes.push("lets data be written to them, which their other users can read".into());
+            }
+        }
+        ("registries", _) => notes.push("allows downloads from this registry".into()),
         ("network", "tunnel_domains") => notes.push("is relayed without inspection".into()),
         ("network", "allowed_networks") => notes.push("opens addresses that are not public".into()),
         ("network", "upstream_proxy") => notes.push("receives all traffic".into()),
