@@ -65,7 +65,7 @@ impl Sources {
             }
             layers.extend(read_if_present(
                 LayerKind::Project,
-                paths::PROJECT_POLICY.as_ref(),
+                &super::trust::project_policy(),
             )?);
         }
         layers.push(self.flags());

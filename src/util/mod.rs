@@ -1,9 +1,14 @@
 //! Child programs, files and text.
 
 pub(crate) mod document;
+pub(crate) mod git_config;
 pub mod json;
+pub(crate) mod links;
 pub mod paths;
 pub mod program;
+pub(crate) mod project;
+pub(crate) mod secrets;
+pub(crate) mod temporary;
 pub mod text;
 
 use rand::seq::IndexedRandom;

@@ -9,18 +9,21 @@ mod review;
 use std::io;
 
 pub use record::Consent;
+pub(crate) use record::project_policy;
 pub use review::describe;
 
 use crate::config::{Config, ConfigError, Layer, LayerKind};
-use crate::util::paths::PROJECT_POLICY;
 
 const INSTRUCTION: &str = "review it and accept it with `egressgate trust`";
 
-/// Validates a machine's layers, unless the working folder's policy differs from the trusted one.
+/// Validates a machine's layers, unless the project's policy differs from the trusted one.
 pub(crate) fn load(layers: Vec<Layer>) -> Result<Config, ConfigError> {
-    let refusal = |cause: &str| ConfigError::new(PROJECT_POLICY, cause);
+    let refusal = |cause: &str| ConfigError::new(project_policy().display(), cause);
     let project = layers.iter().find(|l| l.kind == LayerKind::Project);
-    let given = match (project, Consent::recorded()) {
+    let given = match (
+        project,
+        project.map_or_else(Consent::recorded, Consent::recorded_for),
+    ) {
         (Some(_), Ok(Some(given))) => given,
         (Some(_), Ok(None)) => return Err(refusal(&format!("is not trusted; {INSTRUCTION}"))),
         (Some(_), Err(error)) => {

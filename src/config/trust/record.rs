@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Config, Layer, LayerKind};
 use crate::util::paths;
 use crate::util::program::PinnedProgram;
+use crate::util::project::{Project, candidates};
 
 /// A project's policy and the files that it depends on, as they were at one moment.
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,7 +43,7 @@ impl Consent {
         let Some(layer) = layers.find(|layer| layer.kind == LayerKind::Project) else {
             return Ok(None);
         };
-        let folder = std::env::current_dir()?;
+        let folder = policy_folder()?;
         let mut files = BTreeMap::new();
         let mut add = |path: &Path, hash| {
             let name = path.strip_prefix(&folder).unwrap_or(path);
@@ -73,9 +74,39 @@ impl Consent {
         }))
     }
 
-    /// What was last accepted for the working folder. A damaged record is `InvalidData`.
+    /// What was last accepted for this project. A damaged record is `InvalidData`.
     pub fn recorded() -> io::Result<Option<Self>> {
-        let path = record_path()?;
+        Self::recorded_in(&policy_folder()?)
+    }
+
+    /// The same, but a linked worktree shares the consent of the main one to an identical `layer`.
+    pub(super) fn recorded_for(layer: &Layer) -> io::Result<Option<Self>> {
+        let own = Self::recorded();
+        let is_covering = |given: &Self| given.covers_text(layer);
+        let in_main_worktree = || {
+            let project = Project::current().filter(|project| project.git_folders.len() > 1)?;
+            let folder = policy_folder().ok()?;
+            let main = project.git_folders[0]
+                .parent()
+                .filter(|_| project.git_folders[0].ends_with(".git"))?;
+            Self::recorded_in(
+                &main
+                    .iter()
+                    .chain(folder.strip_prefix(&project.root).ok()?)
+                    .collect::<PathBuf>(),
+            )
+            .ok()?
+        };
+        match own {
+            Ok(Some(ref given)) if is_covering(given) => own,
+            _ => in_main_worktree()
+                .filter(is_covering)
+                .map_or(own, |given| Ok(Some(given))),
+        }
+    }
+
+    fn recorded_in(folder: &Path) -> io::Result<Option<Self>> {
+        let path = record_path(folder)?;
         let failed = |kind, cause: &dyn std::fmt::Display| {
             io::Error::new(kind, format!("its record {} {cause}", path.display()))
         };
@@ -93,16 +124,16 @@ impl Consent {
         }
     }
 
-    /// Records this as accepted for the working folder.
+    /// Records this as accepted for this project.
     pub fn record(&self) -> io::Result<()> {
-        let path = record_path()?;
+        let path = record_path(&policy_folder()?)?;
         paths::create_private_dir(path.parent().unwrap_or(&path))?;
         paths::write_atomically(&path, &serde_json::to_vec_pretty(self)?, 0o600)
     }
 
-    /// Forgets what was accepted for the working folder, and returns whether there was anything.
+    /// Forgets what was accepted for this project, and returns whether there was anything.
     pub fn revoke() -> io::Result<bool> {
-        match fs::remove_file(record_path()?) {
+        match fs::remove_file(record_path(&policy_folder()?)?) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
             outcome => outcome.map(|()| true),
         }
@@ -163,9 +194,39 @@ fn changed_while_read(path: &Path) -> io::Error {
     ))
 }
 
+/// The project's policy file, which need not exist.
+pub(crate) fn project_policy() -> PathBuf {
+    match policy_folder() {
+        Ok(folder) if std::env::current_dir().is_ok_and(|own| own != folder) => {
+            folder.join(paths::PROJECT_POLICY)
+        }
+        _ => paths::PROJECT_POLICY.into(),
+    }
+}
+
+/// The nearest folder that has a policy, or has had one with restrictions. The search does not
+/// stop at a `.git`, which a workload could make in order to shed the policy above it.
+fn policy_folder() -> io::Result<PathBuf> {
+    let working = std::env::current_dir()?;
+    let has_policy = |folder: &&Path| {
+        folder
+            .join(paths::PROJECT_POLICY)
+            .symlink_metadata()
+            .is_ok()
+            || Consent::recorded_in(folder).map_or_else(
+                |error| error.kind() == ErrorKind::InvalidData,
+                |given| given.is_some_and(|given| given.restricts()),
+            )
+    };
+    Ok(candidates(&working, std::env::home_dir().as_deref())
+        .find(has_policy)
+        .unwrap_or(&working)
+        .into())
+}
+
 /// Relative paths make a policy mean something else in another folder, so consent is to one.
-fn record_path() -> io::Result<PathBuf> {
-    let name = sha256(std::env::current_dir()?.as_os_str().as_bytes());
+fn record_path(folder: &Path) -> io::Result<PathBuf> {
+    let name = sha256(folder.as_os_str().as_bytes());
     Ok(paths::state_dir()?.join(format!("projects/{name}.json")))
 }
 

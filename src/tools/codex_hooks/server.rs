@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio_util::task::AbortOnDropHandle;
@@ -18,6 +17,7 @@ use super::history::RefusalHistory;
 use crate::proxy::pipeline::Gate;
 use crate::supervisor::control;
 use crate::util::paths;
+use crate::util::temporary::RunFolder;
 
 /// Names the socket to a workload under `run`.
 pub const SOCKET_VARIABLE: &str = "EGRESSGATE_HOOKS_SOCKET";
@@ -35,7 +35,7 @@ pub enum Audience {
 pub struct HookServer {
     path: PathBuf,
     _claim: control::Claim,
-    _folder: Option<TempDir>,
+    _folder: Option<RunFolder>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -69,10 +69,7 @@ impl HookServer {
         let (path, folder, max_ties) = match audience {
             // The state folder is hidden from a workload.
             Audience::Workload => {
-                let folder = tempfile::Builder::new()
-                    .prefix("egressgate-hooks-")
-                    .permissions(Permissions::from_mode(0o700))
-                    .tempdir()?;
+                let folder = RunFolder::new()?;
                 (folder.path().join("socket"), Some(folder), MAX_TIES)
             }
             Audience::Listener(address) => (socket_of(address)?, None, usize::MAX),

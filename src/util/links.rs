@@ -1,0 +1,51 @@
+//! Paths that lead through symbolic links.
+
+use std::path::{Component, Path, PathBuf};
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+/// Where a path leads, or would if it existed.
+pub(crate) struct Resolved {
+    pub(crate) real: PathBuf,
+    /// The links on the way, each with its target.
+    pub(crate) links: Vec<(PathBuf, PathBuf)>,
+}
+
+/// `path` must be absolute.
+pub(crate) fn resolve(path: &Path) -> Resolved {
+    let (mut real, mut links, mut rest) = (PathBuf::new(), Vec::new(), path.to_owned());
+    loop {
+        let mut components = rest.components();
+        let Some(component) = components.next() else {
+            return Resolved { real, links };
+        };
+        let mut after = components.as_path().to_owned();
+        push(&mut real, component);
+        if matches!(component, Component::Normal(_))
+            && links.len() < MAX_LINKS
+            && let Ok(target) = real.read_link()
+        {
+            after = target.join(after);
+            links.push((real.clone(), target));
+            real.pop();
+        }
+        rest = after;
+    }
+}
+
+/// `path` without `.` and `..`, as if it had no links.
+pub(crate) fn normalized(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    path.components()
+        .for_each(|component| push(&mut plain, component));
+    plain
+}
+
+fn push(path: &mut PathBuf, component: Component) {
+    match component {
+        Component::CurDir => {}
+        Component::ParentDir => drop(path.pop()),
+        other => path.push(other),
+    }
+}
