@@ -1,6 +1,7 @@
 """What the gate is held to without a peer: each feature's cost, and its memory."""
 
 import json
+import secrets
 import select
 import ssl
 import statistics
@@ -12,9 +13,9 @@ from dataclasses import dataclass
 from http.client import HTTPResponse
 
 from harness import Failure
-from harness.gate import ALIAS, HOOK_PROGRAM, Gate
+from harness.gate import ALIAS, HOOK_PROGRAM, SECRET, Gate
 
-from comparison import load
+from comparison import load, sigv4
 from comparison.origin import HOST, SMALL
 from comparison.proxies import Bench, Proxy, allowlist
 from comparison.rows import HTTP2, HTTPS, Requests, Transfer, Work, measure
@@ -69,6 +70,49 @@ paths = ["/private/**"]
     yield Figure(title, (swapped / base - 1) * 100, 15, "%", _micros(swapped, base))
     title = "Persistent hook program: added to that, the program's own time included"
     yield Figure(title, (asked - swapped) * 1e6, 100, " µs", _micros(asked, swapped))
+
+
+def signing(bench: Bench) -> Iterator[Figure]:
+    """Verifying an AWS signature and signing again, against the same request with no credential."""
+    keys = bench.new_folder("aws") / "keys.json"
+    keys.write_text(json.dumps({"AccessKeyId": "AKIABENCHREALKEY0000", "SecretAccessKey": SECRET}))
+    tables = f"""
+[credentials.aws]
+kind = "aws"
+secret = {{ file = "{keys}" }}
+hosts = ["{HOST}"]
+hooks = ["reads"]
+[hooks.reads]
+methods = ["GET"]
+"""
+    with ExitStack() as running:
+        none, signer = (_kept(running, bench.gate(tables=each)) for each in ("", tables))
+        assert isinstance(signer.process, Gate)
+        aliases = signer.process.variables()
+        headers = sigv4.headers(HOST, "/small", aliases["AWS_ACCESS_KEY_ID"], aliases["AWS_SECRET_ACCESS_KEY"])
+        signed = Requests(HTTPS.url, headers=headers)
+        base, cost = _costs(bench, (none, signed), (signer, signed))
+    yield Figure("AWS signing: added to an inspected request", (cost - base) * 1e6, 30, " µs", _micros(cost, base))
+
+
+def vaults(bench: Bench) -> Iterator[Figure]:
+    """The start and first request with 1,000 credentials, against 100. Linear growth is 10 times."""
+
+    def seconds(count: int) -> float:
+        folder, tables = bench.new_folder("secrets"), '[hooks.reads]\nmethods = ["GET"]\n'
+        for number in range(count):
+            (folder / str(number)).write_text(f"ghp_{secrets.token_hex(18)}")
+            tables += f'[credentials.c{number}]\nenv = "KEY_{number}"\nhosts = ["{HOST}"]\nhooks = ["reads"]\n'
+            tables += f'secret = {{ file = "{folder}/{number}" }}\n'
+        began = time.monotonic()
+        proxy = bench.gate(tables=tables)
+        with proxy.process:
+            HTTPS.probe(bench, proxy)
+            return time.monotonic() - began
+
+    few, many = (statistics.median(seconds(count) for _ in range(bench.repeats)) for count in (100, 1000))
+    title = "Start and first request with 1,000 credentials, against 100"
+    yield Figure(title, many / few, 12, " times", f"{many * 1e3:.0f} against {few * 1e3:.0f} ms")
 
 
 def domains(bench: Bench) -> Iterator[Figure]:
@@ -145,7 +189,7 @@ def cores(bench: Bench) -> Iterator[Figure]:
 
 
 BUDGETS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    check.__name__: check for check in (credentials, domains, idle, streaming, http2, uploads, cores)
+    check.__name__: check for check in (credentials, signing, vaults, domains, idle, streaming, http2, uploads, cores)
 }
 
 

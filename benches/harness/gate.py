@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import time
@@ -39,6 +40,11 @@ class Gate(Process):
         """Runs `egressgate reload`, and says whether the gate took its policy file."""
         done = subprocess.run([self._binary, "reload"], check=False, env=self._env, capture_output=True, timeout=60)
         return done.returncode == 0
+
+    def variables(self) -> dict[str, str]:
+        """What `egressgate env` gives a workload."""
+        printed = subprocess.check_output([self._binary, "env"], env=self._env, text=True, timeout=60)
+        return dict(word.split("=", 1) for word in shlex.split(printed) if "=" in word)
 
     def records(self) -> Iterator[dict[str, Any]]:
         """The whole lines of the log so far."""
