@@ -47,6 +47,7 @@ impl Upstream {
                 socket,
                 &key.target.host,
                 Peer::Origin { offers_http2 },
+                key.certificate.as_ref(),
                 deadline,
             );
             secured.await?

@@ -42,6 +42,7 @@ use crate::config::Config;
 use crate::http::stream::PeekableStream;
 use crate::http::{Account, Head, Incoming, RequestHead, Transport, Upload};
 use crate::policy::Target;
+use crate::proxy::credentials::ClientCertificate;
 
 /// The resolver, the dialler and the pool of one policy. A reload makes a new one, so that no
 /// connection outlives the address policy that vetted it.
@@ -91,10 +92,19 @@ impl Upstream {
         &'a self,
         receipt: &'a Receipt,
         head: &Head,
+        certificate: Option<ClientCertificate>,
         account: &'a Account,
     ) -> Result<Route<'a>, SendError> {
         let authority = DialAuthority::Recorded(receipt.permit());
-        Route::open(self, authority, head.transport(), head.is_safe(), account).await
+        Route::open(
+            self,
+            authority,
+            head.transport(),
+            head.is_safe(),
+            certificate,
+            account,
+        )
+        .await
     }
 
     /// A stream to the host of a recorded tunnel, and the address that was dialled.
@@ -141,7 +151,8 @@ impl Upstream {
             extensions: parts.extensions,
         };
         let authority = DialAuthority::Configured(&target);
-        let route = Route::open(self, authority, transport, false, &self.local.account).await?;
+        let route =
+            Route::open(self, authority, transport, false, None, &self.local.account).await?;
         Ok(route
             .exchange(outbound, Upload::new(body.into(), None))
             .await?)

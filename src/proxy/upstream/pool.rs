@@ -11,6 +11,7 @@ use super::connection::Connection;
 use super::{http1, http2};
 use crate::http::{Account, Resource, Transport};
 use crate::policy::Target;
+use crate::proxy::credentials::ClientCertificate;
 
 /// Each thread has a shard of its own, and looks at the others' only when that has nothing.
 pub(super) struct Pool {
@@ -27,6 +28,7 @@ pub(super) struct Key {
     pub(super) transport: Transport,
     pub(super) vetting: Vetting,
     pub(super) policy_number: u64,
+    pub(super) certificate: Option<ClientCertificate>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -61,7 +61,8 @@ impl Upstream {
             if !proxy.is_tls {
                 return Ok((socket, address));
             }
-            let secured = (self.tls).secure(socket, &proxy.target.host, Peer::Proxy, deadline);
+            let secured =
+                (self.tls).secure(socket, &proxy.target.host, Peer::Proxy, None, deadline);
             Ok((PeekableStream::inside(Box::pin(secured).await?.0), address))
         };
         opened.await.map_err(|failure: SendError| {

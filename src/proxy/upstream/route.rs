@@ -16,7 +16,7 @@ use super::replay::Replay;
 use super::{SendError, Upstream, UpstreamError};
 use crate::config::UpstreamProxy;
 use crate::http::{Account, Incoming, RequestHead, Transport, Upload, merge_lengths};
-use crate::proxy::credentials::Outbound;
+use crate::proxy::credentials::{ClientCertificate, Outbound};
 
 /// An open connection to a vetted address, for one request.
 pub(crate) struct Route<'a> {
@@ -35,6 +35,7 @@ impl<'a> Route<'a> {
         dial_authority: DialAuthority<'a>,
         transport: Transport,
         is_safe: bool,
+        certificate: Option<ClientCertificate>,
         account: &'a Account,
     ) -> Result<Self, SendError> {
         let vetting = match dial_authority {
@@ -47,6 +48,7 @@ impl<'a> Route<'a> {
             transport,
             vetting,
             policy_number: upstream.policy_number,
+            certificate,
         };
         let demand = Demand {
             upstream,

@@ -11,6 +11,7 @@ use super::UpstreamError;
 use super::verifier::Verifier;
 use crate::http::stream::{PeekableStream, Stream, tls_error};
 use crate::policy::Host;
+use crate::proxy::credentials::ClientCertificate;
 
 pub(super) struct TlsConnector {
     extra_roots: Vec<CertificateDer<'static>>,
@@ -51,6 +52,7 @@ impl TlsConnector {
         socket: PeekableStream,
         host: &Host,
         peer: Peer,
+        certificate: Option<&ClientCertificate>,
         deadline: Instant,
     ) -> Result<(Stream, bool), UpstreamError> {
         let configs = self
@@ -65,10 +67,10 @@ impl TlsConnector {
         } else {
             &configs.http1_only
         };
+        let config = certificate.map_or_else(|| config.clone(), |own| presenting(config, own));
         let name = ServerName::try_from(host.bare().into_owned())
             .map_err(|e| UpstreamError::during(step, &e))?;
-        let handshake =
-            tokio_rustls::TlsConnector::from(config.clone()).connect(name, socket.for_tls());
+        let handshake = tokio_rustls::TlsConnector::from(config).connect(name, socket.for_tls());
         let outcome = timeout_at(deadline, handshake).await;
         let tls = outcome
             .map_err(|_| UpstreamError::timeout(step))?
@@ -110,6 +112,14 @@ impl TlsConnector {
         };
         Ok(self.configs.get_or_init(|| configs))
     }
+}
+
+/// Without resumption: a resumed session has the identity of the connection that began it.
+fn presenting(config: &ClientConfig, certificate: &ClientCertificate) -> Arc<ClientConfig> {
+    let mut config = config.clone();
+    config.client_auth_cert_resolver = certificate.resolver();
+    config.resumption = rustls::client::Resumption::disabled();
+    Arc::new(config)
 }
 
 /// For the failures that a client on its own may not have had.

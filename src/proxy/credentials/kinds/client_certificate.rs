@@ -1,21 +1,27 @@
 //! Mutual TLS. The workload holds nothing: each request to the credential's hosts passes its hooks,
 //! and leaves on a connection on which the gate has shown the certificate.
 
+use std::hash::{Hash, Hasher};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::sign::{CertifiedKey, SigningKey};
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 
-use super::{Caller, Claim, ClientCertificate, Fallible, Kind, Parts};
+use super::{Caller, Claim, Fallible, Kind, Parts};
 use crate::config::{CredentialSpec, SecretSource};
 use crate::http::Head;
 use crate::policy::Refusal;
 use crate::proxy::credentials::keys::Keys;
 use crate::proxy::credentials::secret::{LiveSecret, Options, private_key};
 use crate::proxy::credentials::substitutions::Substitutions;
+
+/// A certificate and its key. Two are equal only if one is a clone of the other, so connections
+/// are never shared between credentials.
+#[derive(Clone)]
+pub(crate) struct ClientCertificate(Arc<CertifiedKey>);
 
 #[derive(Clone)]
 pub(super) struct MutualTls(Arc<Identity>);
@@ -24,8 +30,28 @@ struct Identity {
     spec: Arc<CredentialSpec>,
     chain: LiveSecret<Vec<CertificateDer<'static>>>,
     key: LiveSecret<Arc<dyn SigningKey>>,
-    /// The pool knows a certificate by its address, so the same one is given until a file changes.
+    /// Given again until a file changes, so that connections are reused.
     latest: parking_lot::Mutex<Option<ClientCertificate>>,
+}
+
+impl ClientCertificate {
+    pub(crate) fn resolver(&self) -> Arc<dyn rustls::client::ResolvesClientCert> {
+        Arc::new(SingleCertAndKey::from(self.0.clone()))
+    }
+}
+
+impl PartialEq for ClientCertificate {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for ClientCertificate {}
+
+impl Hash for ClientCertificate {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
 }
 
 impl MutualTls {
@@ -54,13 +80,16 @@ impl MutualTls {
     async fn current(&self) -> anyhow::Result<ClientCertificate> {
         let (chain, key) = (self.0.chain.current().await?, self.0.key.current().await?);
         let mut latest = self.0.latest.lock();
-        let is_same = |old: &&ClientCertificate| old.cert == *chain && Arc::ptr_eq(&old.key, &key);
+        let is_same =
+            |old: &&ClientCertificate| old.0.cert == *chain && Arc::ptr_eq(&old.0.key, &key);
         if let Some(same) = latest.as_ref().filter(is_same) {
             return Ok(same.clone());
         }
         let certified = CertifiedKey::new(chain.to_vec(), Arc::clone(&key));
         (certified.keys_match()).context("the key is not the certificate's")?;
-        Ok(latest.insert(Arc::new(certified)).clone())
+        Ok(latest
+            .insert(ClientCertificate(Arc::new(certified)))
+            .clone())
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+pub(crate) use client_certificate::ClientCertificate;
 pub(super) use oauth::IssuedTokens;
 
 use super::alias::Aliases;
@@ -20,9 +21,6 @@ use super::substitutions::Substitutions;
 use crate::config::{Config, CredentialKind, CredentialSpec};
 use crate::http::Head;
 use crate::policy::Refusal;
-
-/// A certificate and its key, for mutual TLS.
-pub(crate) type ClientCertificate = Arc<rustls::sign::CertifiedKey>;
 
 pub(super) type Fallible<'a, T> = BoxFuture<'a, anyhow::Result<T>>;
 

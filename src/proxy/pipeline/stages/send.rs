@@ -88,7 +88,10 @@ impl Recorded {
         let is_websocket = head.head().is_websocket();
 
         let account = &context.client.account;
-        let route = (generation.upstream.route(&receipt, head.head(), account)).await?;
+        let certificate = head.client_certificate().await;
+        let certificate = certificate.map_err(|error| UpstreamError::new(error.to_string()))?;
+        let route = (generation.upstream).route(&receipt, head.head(), certificate, account);
+        let route = route.await?;
         *transfer.address.lock() = Some(route.address());
         tracing::debug!(id = context.id, address = %route.address(), "upstream: connected");
 
