@@ -150,6 +150,14 @@ pub struct Identity {
     pub login: Option<String>,
 }
 
+/// An `inbound` record: a program on the host connected to a published port.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inbound {
+    pub port: u16,
+    /// Its address and port.
+    pub client: String,
+}
+
 /// The range of `seq` that a slow reader of the control API did not get. It is never in a log.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Missed {

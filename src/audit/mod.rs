@@ -20,7 +20,7 @@ use anyhow::Context;
 use parking_lot::Mutex;
 
 pub use events::{
-    Approval, Identity, Missed, OmissionCause, Omitted, Question, Reload, Start, Stop,
+    Approval, Identity, Inbound, Missed, OmissionCause, Omitted, Question, Reload, Start, Stop,
 };
 use limiter::RefusalLimiter;
 use queue::Queue;

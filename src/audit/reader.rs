@@ -101,6 +101,7 @@ pub fn parse_record<T>(line: &[u8], visit: impl FnOnce(Record<'_>) -> T) -> Resu
         "reload" => Event::Reload(&source.parse()?),
         "approval" => Event::Approval(&source.parse()?),
         "omitted" => Event::Omitted(&source.parse()?),
+        "inbound" => Event::Inbound(&source.parse()?),
         "missed" => Event::Missed(&source.parse()?),
         _ => Event::Unknown,
     };

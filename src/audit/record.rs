@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Approval, Missed, Omitted, Reload, Start, Stop};
+use super::{Approval, Inbound, Missed, Omitted, Reload, Start, Stop};
 
 /// One line of the log, as it is written and as it is read back.
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +41,8 @@ pub enum Event<'a> {
     Approval(&'a Approval),
     /// Records were counted and not written.
     Omitted(&'a Omitted),
+    /// A connection came to a published port.
+    Inbound(&'a Inbound),
     /// A reader of the control API fell behind.
     Missed(&'a Missed),
     /// An event that a later version added. It is only ever read.
@@ -180,6 +182,7 @@ impl Event<'_> {
             Self::Reload(_) => "reload",
             Self::Approval(_) => "approval",
             Self::Omitted(_) => "omitted",
+            Self::Inbound(_) => "inbound",
             Self::Missed(_) => "missed",
             Self::Unknown => "unknown",
         }

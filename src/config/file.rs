@@ -48,7 +48,7 @@ pub(super) struct File {
     pub(super) tls: Tls,
     pub(super) dns: Dns,
     pub(super) auto_review: Option<At<AutoReview>>,
-    pub(super) sandbox: Sandbox,
+    pub(super) sandbox: super::sandbox::Sandbox,
     pub(super) serve: Serve,
     pub(super) limits: Limits,
     pub(super) log: super::log::Log,
@@ -203,22 +203,6 @@ pub(super) struct AutoReview {
     pub(super) policy: Option<String>,
     /// How long a review may take. Default: `"30s"`.
     pub(super) timeout: Option<Text>,
-}
-
-/// What a workload under `run` can see and change.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Sandbox {
-    /// Paths to hide, beside the usual credential stores.
-    pub(super) hidden_paths: Vec<Text>,
-    /// Paths to take off the default list of hidden ones.
-    pub(super) visible_paths: Vec<Text>,
-    /// Paths to protect from change, beside the usual start-up files.
-    pub(super) read_only_paths: Vec<Text>,
-    /// Paths to take off the default list of read-only ones.
-    pub(super) writable_paths: Vec<Text>,
-    /// The host's Unix sockets that the workload may connect to.
-    pub(super) allowed_unix_sockets: Vec<Text>,
 }
 
 /// Settings for `serve` alone.

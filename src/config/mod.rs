@@ -20,6 +20,7 @@ mod policy_tests;
 mod redact;
 mod registries;
 mod repositories;
+mod sandbox;
 mod settings;
 mod sources;
 mod stack;
@@ -45,12 +46,13 @@ pub use layer::{Layer, LayerKind};
 pub(crate) use mcp::McpServerSpec;
 pub(crate) use models::{Labelled, ModelApi, ModelSettings};
 pub use operation::{
-    AutoReview, Limits, ReviewBackend, SandboxSettings, ServeSettings, UpstreamProxy,
-    UpstreamSettings,
+    AutoReview, Limits, ReviewBackend, ServeSettings, UpstreamProxy, UpstreamSettings,
 };
 pub(crate) use policy_tests::PolicyTest;
 pub(crate) use registries::{BaseUrl, RegistryKind, RegistrySpec};
 pub(crate) use repositories::{ApiWrite, HostRole, RepositorySpec};
+pub use sandbox::SandboxSettings;
+pub(crate) use sandbox::{InheritEnv, PathGlob};
 pub use settings::{Applies, Setting, applies_live};
 pub use sources::{PRESETS, Sources};
 
@@ -179,7 +181,7 @@ impl Config {
                 || stack.upstream().map(Arc::new),
                 |g| Ok(g.upstream.clone()),
             )?,
-            sandbox: stack.sandbox(),
+            sandbox: stack.sandbox()?,
             serve: gate.map_or_else(|| stack.serve(), |g| Ok(g.serve.clone()))?,
             models,
             mcp_servers: stack.mcp_servers()?,

@@ -72,21 +72,6 @@ pub enum ReviewBackend {
     Command(Arc<PinnedProgram>),
 }
 
-/// `[sandbox]`, with absolute paths.
-#[derive(Clone, Debug, Default)]
-pub struct SandboxSettings {
-    /// To hide, beside the defaults.
-    pub hidden_paths: Vec<PathBuf>,
-    /// To take off the default hidden list.
-    pub visible_paths: Vec<PathBuf>,
-    /// To protect, beside the defaults.
-    pub read_only_paths: Vec<PathBuf>,
-    /// To take off the default read-only list.
-    pub writable_paths: Vec<PathBuf>,
-    /// The host's sockets that may be connected to.
-    pub allowed_unix_sockets: Vec<PathBuf>,
-}
-
 /// `[serve]`, and the CA of `[tls]`.
 #[derive(Clone, Debug)]
 pub struct ServeSettings {
@@ -216,23 +201,6 @@ impl<'a> Stack<'a> {
                 .as_ref()
                 .map_or(Ok(REVIEW_TIMEOUT), |t| layer.duration(t))?,
         }))
-    }
-
-    pub(super) fn sandbox(&mut self) -> SandboxSettings {
-        let resolve = |(layer, path): (&Layer, &Text)| layer.resolve_with_variable(path);
-        let paths =
-            |key: fn(&'a File) -> &'a Vec<Text>| self.all(key).filter_map(resolve).collect();
-        SandboxSettings {
-            hidden_paths: paths(|file| &file.sandbox.hidden_paths),
-            visible_paths: paths(|file| &file.sandbox.visible_paths),
-            read_only_paths: paths(|file| &file.sandbox.read_only_paths),
-            writable_paths: paths(|file| &file.sandbox.writable_paths),
-            // A socket such as Docker's is a way out, so this is a grant like any other.
-            allowed_unix_sockets: (self.all(|file| &file.sandbox.allowed_unix_sockets))
-                .filter(|(layer, _)| self.may_grant(layer))
-                .filter_map(resolve)
-                .collect(),
-        }
     }
 
     pub(super) fn serve(&mut self) -> Result<ServeSettings> {

@@ -241,7 +241,7 @@ impl Applies {
 
 /// Whether layers add to this list, as opposed to replacing it.
 fn is_cumulative(key: &str) -> bool {
-    key.starts_with("sandbox.")
+    (key.starts_with("sandbox.") && key != "sandbox.inherit_env")
         || matches!(
             key,
             "rules"

@@ -95,7 +95,15 @@ fn consequences(config: &Config, key: &str, value: &str) -> Vec<String> {
         }
         ("mcp_servers", _) => notes.push("allows that URL, and calls of those tools".into()),
         ("tls", "extra_roots") => notes.push("can vouch for any host".into()),
-        ("sandbox", "visible_paths" | "writable_paths" | "allowed_unix_sockets") => {
+        (
+            "sandbox",
+            "visible_paths"
+            | "writable_paths"
+            | "allowed_unix_sockets"
+            | "home_copies"
+            | "pass_env"
+            | "publish",
+        ) => {
             notes.push("loosens the sandbox".into());
         }
         _ => {}

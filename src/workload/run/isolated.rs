@@ -78,7 +78,13 @@ impl Isolated {
 
 fn paths(config: &Config, job: &Job) -> Paths {
     let settings = config.sandbox.clone();
-    let (mut hidden, mut read_only) = (settings.hidden_paths, settings.read_only_paths);
+    let bases = |globs: Vec<crate::config::PathGlob>| {
+        Vec::from_iter(globs.into_iter().map(|glob| glob.base))
+    };
+    let (mut hidden, mut read_only) = (
+        bases(settings.hidden_paths),
+        bases(settings.read_only_paths),
+    );
     hidden.extend(config.secret_files().map(Into::into));
     if (config.upstream.proxy.as_ref()).is_some_and(|proxy| proxy.authorization.is_some()) {
         let with_password =
