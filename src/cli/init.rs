@@ -32,7 +32,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let can_ask = io::stdin().is_terminal();
     let mut offers = Vec::new();
     for registries in runtime.block_on(authoring::registries()) {
-        let hosts = Vec::from_iter(registries.hosts.iter().map(String::as_str)).join(", ");
+        let hosts = Vec::from_iter(registries.hosts()).join(", ");
         let finding = format!("{} downloads from {hosts}", registries.manager);
         let accepted = if can_ask && !args.yes {
             eprint!("{finding}. Allow that? [y/N] ");

@@ -28,12 +28,12 @@ fn the_starter_is_valid_and_allows_nothing_unasked() {
     );
     assert!(
         home.read("egressgate.toml")
-            .contains("# hosts = [\"crates.corp.example\"]")
+            .contains("# url = \"https://crates.corp.example/index/\"")
     );
     assert_verdicts(
         &home,
         "egressgate.toml",
-        &["deny crates.corp.example", "deny example.com"],
+        &["deny crates.corp.example/index/config.json", "deny example.com"],
     );
 }
 
@@ -47,7 +47,7 @@ fn the_starters_examples_are_valid_once_uncommented() {
         .lines()
         .map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line));
     home.write("all.toml", Vec::from_iter(lines).join("\n"));
-    assert_verdicts(&home, "all.toml", &["allow crates.corp.example"]);
+    assert_verdicts(&home, "all.toml", &["allow crates.corp.example/index/config.json"]);
 }
 
 #[test]
@@ -67,6 +67,47 @@ fn accepted_registries_can_be_read_and_not_written() {
         "deny sample.example",
     ];
     assert_verdicts(&home, "config/egressgate/config.toml", &cases);
+}
+
+#[test]
+fn a_fresh_home_and_a_projects_own_indexes_are_offered() {
+    let home = Home::new();
+    home.program("bin/cargo", "#!/bin/sh\n");
+    home.write(
+        "pyproject.toml",
+        "[[tool.uv.index]]\nurl = 'https://mirror.example/whl/cpu'",
+    );
+    home.write(
+        "pom.xml",
+        "<url>https://homepage.example/</url>
+         <repository><url>https://mirror.example/maven/</url></repository>
+         <distributionManagement><repository><url>https://deploy.example/</url></repository></distributionManagement>",
+    );
+    succeeded(init(&home, &["--yes"]));
+    let cases = [
+        "allow index.crates.io/config.json",
+        "allow static.crates.io/crates/syn/2.0.0/download",
+        "allow mirror.example/whl/cpu/torch/",
+        "allow pypi.org/simple/requests/",
+        "allow mirror.example/maven/a/1/a-1.jar",
+        "allow repo.maven.apache.org/maven2/a/1/a-1.jar",
+        "deny mirror.example/other",
+        "deny homepage.example",
+        "deny deploy.example",
+    ];
+    assert_verdicts(&home, "egressgate.toml", &cases);
+}
+
+#[test]
+fn a_token_in_a_mirrors_path_is_not_written_down() {
+    let home = Home::new();
+    home.write(
+        "uv.toml",
+        "index-url = 'https://mirror.example/Zx81kQ0pLm27RtYw/simple/'",
+    );
+    succeeded(init(&home, &["--yes"]));
+    assert!(!home.read("egressgate.toml").contains("Zx81"));
+    assert_verdicts(&home, "egressgate.toml", &["allow mirror.example/any"]);
 }
 
 #[test]
@@ -106,7 +147,8 @@ fn real_npm_and_pip_give_their_mirrors_without_the_passwords() {
     let pip = "[global]\nindex-url = https://me:hunter2@pip.corp.example/simple\nextra-index-url =\n  https://a.corp.example/\n  https://b.corp.example/\n";
     home.write("config/pip/pip.conf", pip);
     let outcome = succeeded(home.run(&["init", "--yes"]));
-    let cases = ["npm", "acme", "pip", "a", "b"].map(|name| format!("allow {name}.corp.example/x"));
+    let cases = [("npm", ""), ("acme", "/npm"), ("pip", "/simple"), ("a", ""), ("b", "")];
+    let cases = cases.map(|(name, index)| format!("allow {name}.corp.example{index}/x"));
     assert_verdicts(
         &home,
         "egressgate.toml",

@@ -11,6 +11,7 @@ mod observed;
 mod path_pattern;
 mod policy_tests;
 mod registries;
+mod registry_settings;
 mod replay;
 mod starter;
 mod warnings;

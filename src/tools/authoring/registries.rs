@@ -1,95 +1,102 @@
 //! The registries that the installed package managers use. They are asked, so that mirrors come out right.
 
 use std::collections::BTreeSet;
-use std::env;
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use url::Url;
 
-use crate::policy::Host;
-use crate::util::text::read_file;
+use super::registry_settings::{cargo, maven, uv};
+use crate::config::{BaseUrl, RegistryKind};
 
 /// A tool that takes longer than this to print its settings is waiting for something.
-const PATIENCE: Duration = Duration::from_secs(20);
-
-/// pip's settings name no index unless one was chosen, and its own downloads from a second host.
-const PIP_DEFAULTS: &str = "from pip._internal.models.index import PyPI; \
-                            print(PyPI.simple_url, 'https://' + PyPI.file_storage_domain)";
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What one package manager downloads from.
 pub struct Registries {
     /// The package manager's name.
     pub manager: &'static str,
-    /// Host patterns, with a port where it is not the usual one. Never empty.
-    pub hosts: BTreeSet<String>,
+    /// Never empty.
+    pub(super) sources: Vec<Source>,
+}
+
+/// One place that packages come from.
+#[derive(PartialEq)]
+pub(super) struct Source {
+    /// None if `[[registries]]` does not speak its protocol.
+    pub(super) kind: Option<RegistryKind>,
+    pub(super) url: BaseUrl,
+    /// Where its files are, if that is known to be on another host.
+    pub(super) downloads: Option<BaseUrl>,
+}
+
+impl Registries {
+    /// The hosts, with a port where it is not the usual one.
+    pub fn hosts(&self) -> BTreeSet<String> {
+        let sources = self.sources.iter();
+        let urls = sources.flat_map(|source| [&source.url].into_iter().chain(&source.downloads));
+        urls.map(|url| url.host().to_string()).collect()
+    }
 }
 
 /// Asks the package managers on `PATH`, and reads the settings of those that cannot be asked.
 pub async fn registries() -> Vec<Registries> {
-    let printed = [
-        ("yarn", "yarn config get registry"),
-        ("yarn", "yarn config get npmRegistryServer"),
-        ("gem", "gem sources --list"),
-        (
-            "apt",
-            "apt-get indextargets --no-release-info --format $(REPO_URI)",
-        ),
-    ];
-    let printed = join_all(printed.map(|(manager, command)| async move {
-        // Not in the project, whose settings can make yarn run its code.
-        (
-            manager,
-            output(&Vec::from_iter(command.split(' ')), "/")
-                .await
-                .unwrap_or_default(),
-        )
-    }));
-    let (npm, pip, go, printed) = tokio::join!(npm(), pip(), go(), printed);
-    let read = [
-        ("npm", npm),
-        ("pip", pip),
-        ("go", go),
-        ("uv", uv()),
+    // Not in the project, whose settings can make yarn run its code.
+    let printed = |commands: &'static [&str]| async move {
+        let asked = commands.iter().map(|command| async move {
+            output(&Vec::from_iter(command.split(' ')), "/").await
+        });
+        Some(Vec::from_iter(join_all(asked).await.into_iter().flatten()).join(" "))
+    };
+    let (npm, pip, go, yarn, gem, apt) = tokio::join!(
+        npm(),
+        pip(),
+        go(),
+        printed(&["yarn config get registry", "yarn config get npmRegistryServer"]),
+        printed(&["gem sources --list"]),
+        printed(&["apt-get indextargets --no-release-info --format $(REPO_URI)"]),
+    );
+    let of = |kind, text: Option<String>| sources_in(kind, &text.unwrap_or_default());
+    let found = [
+        ("npm", of(Some(RegistryKind::Npm), npm)),
+        ("pip", of(Some(RegistryKind::Pypi), pip)),
+        ("go", of(None, go)),
+        ("uv", of(Some(RegistryKind::Pypi), Some(uv()))),
         ("cargo", cargo()),
-        ("maven", maven()),
+        ("maven", of(None, Some(maven()))),
+        ("yarn", of(Some(RegistryKind::Npm), yarn)),
+        ("gem", of(None, gem)),
+        ("apt", of(None, apt)),
     ];
-
-    let mut found: Vec<Registries> = Vec::new();
-    for (manager, text) in read
-        .map(|(manager, text)| (manager, text.unwrap_or_default()))
-        .into_iter()
-        .chain(printed)
-    {
-        match found.last_mut() {
-            Some(last) if last.manager == manager => last.hosts.extend(hosts_in(&text)),
-            _ => found.push(Registries {
-                manager,
-                hosts: hosts_in(&text).collect(),
-            }),
-        }
-    }
-    found.retain(|registries| !registries.hosts.is_empty());
-    found
+    let found = found.into_iter().filter(|(_, sources)| !sources.is_empty());
+    (found.map(|(manager, sources)| Registries { manager, sources })).collect()
 }
 
-/// The host of each web URL in `text`. A mirror's URL may hold a password, which is left behind.
-fn hosts_in(text: &str) -> impl Iterator<Item = String> {
-    text.split(|c: char| c.is_whitespace() || ",|'\"<>".contains(c))
-        .filter_map(|word| {
-            let start = ["http://", "https://"]
-                .iter()
-                .filter_map(|scheme| word.find(scheme))
-                .min()?;
-            let url = Url::parse(&word[start..]).ok()?;
-            let host = Host::parse(url.host_str()?).ok()?;
-            Some(
-                url.port()
-                    .map_or_else(|| host.to_string(), |port| format!("{host}:{port}")),
-            )
-        })
+/// Each web URL in `text`. A mirror's URL may hold a password or a token, which is left behind.
+pub(super) fn sources_in(kind: Option<RegistryKind>, text: &str) -> Vec<Source> {
+    let is_token = |part: &str| part.len() >= 16 && part.contains(|c: char| c.is_ascii_digit());
+    let mut sources = Vec::new();
+    for word in text.split(|c: char| c.is_whitespace() || ",|'\"<>".contains(c)) {
+        let starts = ["http://", "https://"].map(|scheme| word.find(scheme));
+        let url = (starts.into_iter().flatten().min()).and_then(|start| word[start..].split('?').next());
+        let Some(mut url) = url.and_then(|url| BaseUrl::parse(url).ok()) else {
+            continue;
+        };
+        // A table would need the whole path, so such a mirror gets a rule for what precedes it.
+        let public = url.path.split_inclusive('/').take_while(|part| !part.split(['-', '.']).any(is_token));
+        let public = String::from_iter(public);
+        let kind = kind.filter(|_| public == url.path);
+        url.path = public;
+        let source = Source {
+            kind,
+            url,
+            downloads: None,
+        };
+        if !sources.contains(&source) {
+            sources.push(source);
+        }
+    }
+    sources
 }
 
 async fn output(command: &[&str], folder: &str) -> Option<String> {
@@ -105,7 +112,7 @@ async fn output(command: &[&str], folder: &str) -> Option<String> {
         .stdin(Stdio::null())
         .kill_on_drop(true)
         .output();
-    let output = tokio::time::timeout(PATIENCE, running).await.ok()?.ok()?;
+    let output = tokio::time::timeout(TIMEOUT, running).await.ok()?.ok()?;
     output
         .status
         .success()
@@ -140,14 +147,9 @@ async fn pip() -> Option<String> {
             .iter()
             .find_map(|section| setting(&format!("{section}.{name}")))
     };
-    let defaults = output(&["python3", "-I", "-c", PIP_DEFAULTS], "/")
-        .await
-        .unwrap_or_default();
-    let index =
-        strongest("index-url").filter(|index| hosts_in(index).next() != hosts_in(&defaults).next());
     Some(format!(
         "{} {}",
-        index.unwrap_or(defaults),
+        strongest("index-url").unwrap_or(RegistryKind::Pypi.public_url().into()),
         strongest("extra-index-url").unwrap_or_default()
     ))
 }
@@ -162,104 +164,4 @@ async fn go() -> Option<String> {
         None => String::new(),
     };
     Some(format!("{proxies} {database}"))
-}
-
-fn uv() -> Option<String> {
-    let variables = [
-        "UV_DEFAULT_INDEX",
-        "UV_INDEX",
-        "UV_INDEX_URL",
-        "UV_EXTRA_INDEX_URL",
-    ];
-    let mut urls: Vec<String> = variables
-        .iter()
-        .filter_map(|name| env::var(name).ok())
-        .collect();
-    let user_file = crate::util::paths::config_dir()
-        .ok()?
-        .with_file_name("uv/uv.toml");
-    for settings in [Path::new("uv.toml"), &user_file]
-        .into_iter()
-        .filter_map(read_toml)
-    {
-        let indexes = settings
-            .get("index")
-            .and_then(toml::Value::as_array)
-            .into_iter()
-            .flatten();
-        let values = indexes
-            .map(|index| index.get("url"))
-            .chain([settings.get("index-url"), settings.get("extra-index-url")]);
-        urls.extend(values.flatten().map(toml::Value::to_string));
-    }
-    Some(urls.join(" "))
-}
-
-fn cargo() -> Option<String> {
-    let home = env::var_os("CARGO_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".cargo")))?;
-    let here = env::current_dir().ok()?;
-    let folders = here
-        .ancestors()
-        .map(|folder| folder.join(".cargo"))
-        .chain([home.clone()]);
-    let mut indexes = String::new();
-    let mut is_replaced = false;
-    for settings in folders.filter_map(|folder| read_toml(&folder.join("config.toml"))) {
-        for (table, key) in [("source", "registry"), ("registries", "index")] {
-            for (_, entry) in settings
-                .get(table)
-                .and_then(toml::Value::as_table)
-                .into_iter()
-                .flatten()
-            {
-                is_replaced |= entry.get("replace-with").is_some();
-                indexes.extend(entry.get(key).map(toml::Value::to_string));
-            }
-        }
-    }
-    // Cargo keeps each index that it has used in a folder named HOST-HASH, with the host of its downloads.
-    let mut urls = indexes.clone();
-    for used in home
-        .join("registry/index")
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
-        let name = used.file_name();
-        if let Some((host, _)) = name.to_string_lossy().rsplit_once('-')
-            && let Ok(config) = read_file(&used.path().join("config.json"))
-            && let Ok(config) = serde_json::from_str::<serde_json::Value>(&config)
-        {
-            if indexes.contains(host) {
-                urls += &format!(" {}", config["dl"]);
-            } else if !is_replaced {
-                urls += &format!(" https://{host} {}", config["dl"]);
-            }
-        }
-    }
-    Some(urls)
-}
-
-fn maven() -> Option<String> {
-    let settings = read_file(&env::home_dir()?.join(".m2/settings.xml")).ok()?;
-    // The stock file is mostly examples in comments.
-    let live: String = settings
-        .split("-->")
-        .filter_map(|part| part.split("<!--").next())
-        .collect();
-    Some(
-        Vec::from_iter(
-            live.split("<url>")
-                .skip(1)
-                .filter_map(|rest| rest.split('<').next()),
-        )
-        .join(" "),
-    )
-}
-
-fn read_toml(path: &Path) -> Option<toml::Table> {
-    read_file(path).ok()?.parse().ok()
 }
