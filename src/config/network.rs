@@ -41,6 +41,7 @@ impl Stack<'_> {
         self.set_enforcement(&mut policy);
         for (layer, file) in self.own_layers() {
             self.add_layer(&mut policy, layer, file)?;
+            self.add_table_rules(&mut policy, layer, file)?;
             self.add_mcp_rules(&mut policy, layer, file)?;
         }
 

@@ -33,7 +33,10 @@ fn the_starter_is_valid_and_allows_nothing_unasked() {
     assert_verdicts(
         &home,
         "egressgate.toml",
-        &["deny crates.corp.example/index/config.json", "deny example.com"],
+        &[
+            "deny crates.corp.example/index/config.json",
+            "deny example.com",
+        ],
     );
 }
 
@@ -47,7 +50,11 @@ fn the_starters_examples_are_valid_once_uncommented() {
         .lines()
         .map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line));
     home.write("all.toml", Vec::from_iter(lines).join("\n"));
-    assert_verdicts(&home, "all.toml", &["allow crates.corp.example/index/config.json"]);
+    assert_verdicts(
+        &home,
+        "all.toml",
+        &["allow crates.corp.example/index/config.json"],
+    );
 }
 
 #[test]
@@ -147,7 +154,13 @@ fn real_npm_and_pip_give_their_mirrors_without_the_passwords() {
     let pip = "[global]\nindex-url = https://me:hunter2@pip.corp.example/simple\nextra-index-url =\n  https://a.corp.example/\n  https://b.corp.example/\n";
     home.write("config/pip/pip.conf", pip);
     let outcome = succeeded(home.run(&["init", "--yes"]));
-    let cases = [("npm", ""), ("acme", "/npm"), ("pip", "/simple"), ("a", ""), ("b", "")];
+    let cases = [
+        ("npm", ""),
+        ("acme", "/npm"),
+        ("pip", "/simple"),
+        ("a", ""),
+        ("b", ""),
+    ];
     let cases = cases.map(|(name, index)| format!("allow {name}.corp.example{index}/x"));
     assert_verdicts(
         &home,

@@ -1,7 +1,12 @@
 //! Services that the gate understands, at which a policy can name operations.
 
+pub(crate) mod git;
+pub(crate) mod github;
+mod json_api;
 mod mcp;
 mod models;
+pub(crate) mod registries;
+mod tables;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -13,6 +18,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use mcp::Mcp;
 pub(crate) use models::{Meter, Models, OpenCalls, api_at};
+use tables::Tables;
 
 use crate::config::Config;
 use crate::http::{Buffer, Head, Origin, ReadLimits, RequestBody, ResponseFilter};
@@ -87,6 +93,10 @@ impl Services {
         for server in &config.mcp_servers {
             by_host.insert(&server.checked_hosts(), mcp.clone());
         }
+        let tables = Arc::new(Tables::new(config));
+        for host in Tables::hosts(config) {
+            by_host.insert(&host, tables.clone());
+        }
         Self { by_host, models }
     }
 
@@ -159,7 +169,7 @@ pub(crate) fn judge_head(config: &Config, attrs: &RequestAttrs) -> Result<(), Re
     if config.models.covers(attrs.target()) {
         models::check_head(&config.models, attrs).map_err(|denial| denial.refusal)?;
     }
-    Ok(())
+    tables::judge_head(config, attrs)
 }
 
 fn unreadable(cause: impl Display) -> Denial {

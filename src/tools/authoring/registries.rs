@@ -43,16 +43,19 @@ impl Registries {
 pub async fn registries() -> Vec<Registries> {
     // Not in the project, whose settings can make yarn run its code.
     let printed = |commands: &'static [&str]| async move {
-        let asked = commands.iter().map(|command| async move {
-            output(&Vec::from_iter(command.split(' ')), "/").await
-        });
+        let asked = commands
+            .iter()
+            .map(|command| async move { output(&Vec::from_iter(command.split(' ')), "/").await });
         Some(Vec::from_iter(join_all(asked).await.into_iter().flatten()).join(" "))
     };
     let (npm, pip, go, yarn, gem, apt) = tokio::join!(
         npm(),
         pip(),
         go(),
-        printed(&["yarn config get registry", "yarn config get npmRegistryServer"]),
+        printed(&[
+            "yarn config get registry",
+            "yarn config get npmRegistryServer"
+        ]),
         printed(&["gem sources --list"]),
         printed(&["apt-get indextargets --no-release-info --format $(REPO_URI)"]),
     );
@@ -78,12 +81,16 @@ pub(super) fn sources_in(kind: Option<RegistryKind>, text: &str) -> Vec<Source> 
     let mut sources = Vec::new();
     for word in text.split(|c: char| c.is_whitespace() || ",|'\"<>".contains(c)) {
         let starts = ["http://", "https://"].map(|scheme| word.find(scheme));
-        let url = (starts.into_iter().flatten().min()).and_then(|start| word[start..].split('?').next());
+        let url =
+            (starts.into_iter().flatten().min()).and_then(|start| word[start..].split('?').next());
         let Some(mut url) = url.and_then(|url| BaseUrl::parse(url).ok()) else {
             continue;
         };
         // A table would need the whole path, so such a mirror gets a rule for what precedes it.
-        let public = url.path.split_inclusive('/').take_while(|part| !part.split(['-', '.']).any(is_token));
+        let public = url
+            .path
+            .split_inclusive('/')
+            .take_while(|part| !part.split(['-', '.']).any(is_token));
         let public = String::from_iter(public);
         let kind = kind.filter(|_| public == url.path);
         url.path = public;

@@ -24,7 +24,11 @@ pub(super) fn uv() -> String {
         let indexes = settings.get("index").and_then(Value::as_array);
         for index in indexes.into_iter().flatten() {
             let is_default = index.get("default") == Some(&true.into());
-            let urls = if is_default { &mut defaults } else { &mut extras };
+            let urls = if is_default {
+                &mut defaults
+            } else {
+                &mut extras
+            };
             urls.extend(index.get("url").map(Value::to_string));
         }
         defaults.extend(settings.get("index-url").map(Value::to_string));
@@ -61,7 +65,9 @@ pub(super) fn cargo() -> Vec<Source> {
         indexes.push(format!("sparse+{}", RegistryKind::Cargo.public_url()));
     }
     // An index that is not sparse is a git repository.
-    let (sparse, git): (Vec<_>, Vec<_>) = indexes.into_iter().partition(|url| url.starts_with("sparse+"));
+    let (sparse, git): (Vec<_>, Vec<_>) = indexes
+        .into_iter()
+        .partition(|url| url.starts_with("sparse+"));
     let mut sources = sources_in(Some(RegistryKind::Cargo), &sparse.join(" "));
     sources.extend(sources_in(None, &git.join(" ")));
 
@@ -70,7 +76,9 @@ pub(super) fn cargo() -> Vec<Source> {
     for folder in used.into_iter().flatten().flatten() {
         let name = folder.file_name();
         if let Some((host, _)) = name.to_string_lossy().rsplit_once('-')
-            && let Some(source) = sources.iter_mut().find(|s| s.url.target.host.bare() == host)
+            && let Some(source) = sources
+                .iter_mut()
+                .find(|s| s.url.target.host.bare() == host)
             && let Ok(config) = read_file(&folder.path().join("config.json"))
             && let Ok(config) = serde_json::from_str::<serde_json::Value>(&config)
             && let Some(fixed) = config["dl"].as_str().and_then(|url| url.split('{').next())
@@ -89,13 +97,23 @@ pub(super) fn cargo() -> Vec<Source> {
 /// Text with the URL of each of Maven's mirrors and repositories.
 pub(super) fn maven() -> String {
     let settings = env::home_dir().unwrap_or_default().join(".m2/settings.xml");
-    let text = String::from_iter([&settings, Path::new("pom.xml")].into_iter().flat_map(read_file));
+    let text = String::from_iter(
+        [&settings, Path::new("pom.xml")]
+            .into_iter()
+            .flat_map(read_file),
+    );
     // The stock settings are mostly examples in comments.
     let text = String::from_iter(text.split("-->").flat_map(|part| part.split("<!--").next()));
     // Where the project publishes is no place to download from.
-    let text = elements(&text, "distributionManagement").fold(text.clone(), |all, part| all.replace(part, ""));
+    let text = elements(&text, "distributionManagement")
+        .fold(text.clone(), |all, part| all.replace(part, ""));
     let entries = ["mirror", "repository", "pluginRepository"].map(|name| elements(&text, name));
-    let mut urls = Vec::from_iter(entries.into_iter().flatten().flat_map(|entry| elements(entry, "url")));
+    let mut urls = Vec::from_iter(
+        entries
+            .into_iter()
+            .flatten()
+            .flat_map(|entry| elements(entry, "url")),
+    );
     let mut mirrored = elements(&text, "mirrorOf").flat_map(|list| list.split(','));
     let is_mirrored = mirrored.any(|id| matches!(id.trim(), "*" | "external:*" | "central"));
     if !is_mirrored && (!urls.is_empty() || is_used("mvn", "pom.xml")) {
@@ -107,7 +125,10 @@ pub(super) fn maven() -> String {
 /// The content of each XML element with this name.
 fn elements<'a>(text: &'a str, name: &str) -> std::vec::IntoIter<&'a str> {
     let (open, close) = (format!("<{name}>"), format!("</{name}>"));
-    let contents = text.split(&open).skip(1).flat_map(|rest| rest.split(&close).next());
+    let contents = text
+        .split(&open)
+        .skip(1)
+        .flat_map(|rest| rest.split(&close).next());
     Vec::from_iter(contents).into_iter()
 }
 

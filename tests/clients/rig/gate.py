@@ -99,13 +99,15 @@ class Gate(ABC):
 
 
 class Run(Gate):
+    flags: tuple[str, ...] = ()
+
     def sh(self, script: str, *, private_tools: bool = False) -> Outcome:
         # Root's workload gets an unprivileged id, which cannot enter root's real home.
         user = ["--user", "root"] if private_tools and os.geteuid() == 0 else []
         errors = self.work / "stderr"
         errors.write_text("")
         workload = ["sh", "-ec", f"exec 2>{errors.name}\n{script}"]
-        command = [BINARY, "run", *self._options(), *user, "--", *workload]
+        command = [BINARY, "run", *self._options(), *self.flags, *user, "--", *workload]
         ran = self.execute(command, self.environment | self.secrets)
         return Outcome(ran.status, ran.stdout, errors.read_text(), summary=ran.stderr)
 

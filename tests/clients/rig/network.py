@@ -26,6 +26,16 @@ ADDRESSES = {
     SSH: "127.0.1.5",
 }
 
+# The stand-ins for public services answer under those services' own names.
+ENTERPRISE = "github.example.com"
+GITHUB_ADDRESS, REGISTRY_ADDRESS = "127.0.1.20", "127.0.1.21"
+for name in ["github.com", "api.github.com", "lfs.github.com", ENTERPRISE]:
+    ADDRESSES[name] = GITHUB_ADDRESS
+for name in ["github-cloud.githubusercontent.com", "github-cloud.s3.amazonaws.com"]:
+    ADDRESSES[name] = GITHUB_ADDRESS
+for name in ["registry.npmjs.org", "pypi.org", "files.pythonhosted.org", "index.crates.io", "static.crates.io"]:
+    ADDRESSES[name] = REGISTRY_ADDRESS
+
 # Seconds. Only a failing test waits this long.
 PATIENCE = 120
 

@@ -40,8 +40,16 @@ class Web:
 class Listener(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, web: Web, port: int, tls: ssl.SSLContext | None) -> None:
-        super().__init__((ADDRESSES[WEB], port), Handler)
+    def __init__(
+        self,
+        web: Web,
+        port: int,
+        tls: ssl.SSLContext | None,
+        address: str = ADDRESSES[WEB],
+        handler: "type[Handler] | None" = None,
+    ) -> None:
+        self.handler = handler or Handler
+        super().__init__((address, port), self.handler)
         self.web = web
         self.tls = tls
 
@@ -50,7 +58,7 @@ class Listener(ThreadingHTTPServer):
         try:
             if self.tls:
                 request = self.tls.wrap_socket(request, server_side=True)
-            Handler(request, client_address, self, directory=self.web.root)
+            self.handler(request, client_address, self, directory=self.web.root)
         except (ConnectionError, ssl.SSLError):
             pass  # A client may leave without a goodbye.
 
@@ -127,6 +135,9 @@ class Handler(SimpleHTTPRequestHandler):
         if "git-receive-pack" in self.path and self.headers["Authorization"] != expected:
             self.reply(401, b"", "WWW-Authenticate: Basic realm=git")
             return
+        self.http_backend(body)
+
+    def http_backend(self, body: bytes) -> None:
         path, _, query = self.path.partition("?")
         cgi = {
             "PATH": os.environ["PATH"],

@@ -1,0 +1,117 @@
+//! What the `[[repositories]]` tables of one host allow.
+
+use serde_json::Value;
+
+use crate::config::{ApiWrite, RepositorySpec};
+use crate::policy::{Reason, Refusal};
+
+/// The tables of one host. The managed policy's and the others' must each allow an operation.
+pub(crate) struct Access<'a> {
+    pub(crate) specs: Vec<&'a RepositorySpec>,
+    /// The managed policy has a table of some kind for the host.
+    pub(crate) is_managed: bool,
+    /// GitHub ignores the case of names. git-http-backend does not.
+    pub(crate) ignores_case: bool,
+}
+
+/// What a request would do to a repository.
+#[derive(Clone, Copy)]
+pub(crate) enum Need<'a> {
+    Read,
+    /// Push to this branch.
+    Branch(&'a str),
+    /// Push to some branch, which LFS uploads go with.
+    AnyBranch,
+    /// A write of any one of these kinds.
+    Api(&'a [ApiWrite]),
+}
+
+const MAX_NAME: usize = 255;
+
+impl Access<'_> {
+    /// The git host, as a policy spells it.
+    pub(crate) fn host(&self) -> String {
+        (self.specs.first()).map_or_else(String::new, |spec| spec.host.to_string())
+    }
+
+    /// Whether every repository of a GitHub may be read, so that no read needs to be held.
+    pub(crate) fn reads_all(&self) -> bool {
+        self.refusing_tier(|spec| spec.path.as_str() == "*/*")
+            .is_none()
+    }
+
+    /// Decides on `need` for the repository at `name`, such as `acme/app`.
+    pub(crate) fn check(&self, name: &str, need: Need<'_>) -> Result<(), Refusal> {
+        if !is_repository_name(name) {
+            return Err(denied("the repository's name is malformed"));
+        }
+        let allows = |spec: &RepositorySpec| {
+            let is_named = match self.ignores_case {
+                true => spec.path.matches_ignoring_case(name),
+                false => spec.path.matches(name),
+            };
+            is_named
+                && match need {
+                    Need::Read => true,
+                    Need::Branch(branch) => spec.push.iter().any(|push| push.matches(branch)),
+                    Need::AnyBranch => !spec.push.is_empty(),
+                    Need::Api(kinds) => kinds.iter().any(|kind| spec.api.contains(kind)),
+                }
+        };
+        let Some(is_managed) = self.refusing_tier(allows) else {
+            return Ok(());
+        };
+        let list = |key: &str, item: &str| format!("; {key} = [{}]", Value::from(item));
+        let (what, setting) = match need {
+            Need::Read => (format!("reading {name}"), Some(String::new())),
+            Need::Branch(branch) => ("a push to this branch".into(), Some(list("push", branch))),
+            Need::AnyBranch => (format!("a push to {name}"), None),
+            Need::Api(kinds) => {
+                let kind = kinds.first().map_or("", |kind| kind.as_str());
+                (format!("writing {kind} in {name}"), Some(list("api", kind)))
+            }
+        };
+        let names = list("names", &format!("{}/{name}", self.host()));
+        let refusal = denied(match setting {
+            _ if is_managed => format!("the managed policy does not allow {what}"),
+            Some(more) => format!(
+                "the policy does not allow {what}; to allow it: [[repositories]]{names}{more}"
+            ),
+            None => format!("the policy does not allow {what}"),
+        });
+        Err(match self.tier(is_managed).next() {
+            Some(spec) => refusal.by(&spec.label),
+            None => refusal,
+        })
+    }
+
+    /// If a tier has no table that `allows`, whether it is the managed one.
+    fn refusing_tier(&self, allows: impl Fn(&RepositorySpec) -> bool) -> Option<bool> {
+        let has_say = |managed| match managed {
+            true => self.is_managed,
+            false => !self.is_managed || self.tier(false).next().is_some(),
+        };
+        [true, false]
+            .into_iter()
+            .find(|&managed| has_say(managed) && !self.tier(managed).any(&allows))
+    }
+
+    fn tier(&self, managed: bool) -> impl Iterator<Item = &RepositorySpec> {
+        (self.specs.iter().copied()).filter(move |spec| spec.managed == managed)
+    }
+}
+
+/// The refusal of an operation.
+pub(crate) fn denied(detail: impl Into<String>) -> Refusal {
+    Refusal::new(Reason::OperationDenied, detail)
+}
+
+/// Whether every server reads this as the same path. Azure DevOps has names with spaces.
+pub(crate) fn is_repository_name(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-~+@".contains(&byte);
+    name.len() <= MAX_NAME
+        && name.split('/').all(|segment| {
+            !segment.ends_with('.')
+                && (segment.split("%20")).all(|word| !word.is_empty() && word.bytes().all(is_plain))
+        })
+}

@@ -1,0 +1,166 @@
+//! What the checks of git hosts and registries share: JSON bodies, refusals and whole responses.
+
+use std::io;
+
+use bytes::Bytes;
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::response::Parts;
+use http::{HeaderValue, Response};
+use http_body_util::{BodyExt, Full};
+use tokio::io::AsyncBufReadExt;
+use tokio_util::io::StreamReader;
+
+use super::git::denied;
+use super::{Denial, Exchange, Finding, MAX_BODY};
+use crate::http::coding::{self, Reader};
+use crate::http::{Account, Buffer, ReadLimits, ResponseBody, ResponseFilter};
+use crate::policy::{Reason, Refusal};
+
+/// Bytes that count against the memory budget as they are written.
+pub(super) struct BudgetedWriter {
+    buffer: Buffer,
+    budget: Account,
+}
+
+/// A response's body is held only up to this size. npm's largest documents are about half of it.
+const MAX_RESPONSE: usize = 2 * MAX_BODY;
+
+impl Denial {
+    /// A refusal as JSON, under the keys that gh, git-lfs, npm and uv each show to their user.
+    pub(super) fn in_json(refusal: Refusal, operation: Option<String>) -> Self {
+        let text = refusal.words(operation.as_deref().unwrap_or("this request"));
+        let text = text.trim_end().replace('\n', " ");
+        let body = serde_json::json!({ "message": text, "error": text, "detail": text });
+        let status = refusal.reason.status();
+        let denial = Self {
+            operation,
+            ..refusal.into()
+        };
+        denial.with_json(status, &body)
+    }
+}
+
+impl Finding {
+    pub(super) fn filtered(operation: Option<String>, filter: Option<ResponseFilter>) -> Self {
+        Self {
+            operation,
+            response_filter: filter,
+            ..Self::default()
+        }
+    }
+}
+
+/// Reads a body that the origin must take as JSON, and as nothing else.
+pub(super) async fn read_request(
+    exchange: &mut Exchange<'_>,
+    max_bytes: usize,
+) -> Result<Bytes, Refusal> {
+    let head = &mut *exchange.head;
+    // Web frameworks merge a query into the body's values, and few decode a request.
+    if head.query().is_some() || head.headers().contains_key(CONTENT_ENCODING) {
+        return Err(denied(
+            "this request cannot have a query or a Content-Encoding",
+        ));
+    }
+    // Read as a form, the same bytes could hold other values.
+    let mut types = head.headers().get_all(CONTENT_TYPE).iter();
+    let is_lfs = types.any(|value| {
+        value
+            .as_bytes()
+            .starts_with(b"application/vnd.git-lfs+json")
+    });
+    let json = HeaderValue::from_static(match is_lfs {
+        true => "application/vnd.git-lfs+json; charset=utf-8",
+        false => "application/json; charset=utf-8",
+    });
+    let mut headers = head.headers().clone();
+    headers.insert(CONTENT_TYPE, json);
+    *head = head.rebuilt(headers)?;
+    let limits = ReadLimits {
+        max_bytes,
+        ..exchange.limits
+    };
+    let body = exchange.body.read_whole(head.headers(), limits).await;
+    body.map_err(|error| error.refusal(Reason::OperationDenied, "the gate"))
+}
+
+/// The refusal of a body that a parser gave up on, for the reason in `clause`.
+pub(super) fn unreadable(clause: impl std::fmt::Display) -> Refusal {
+    denied(format!(
+        "the gate cannot read this request, because {clause}"
+    ))
+}
+
+/// A filter that shows `observe` the body of a successful response, before the client has it.
+pub(super) fn observing(
+    budget: &Account,
+    observe: impl FnOnce(&[u8]) + Send + Sync + 'static,
+) -> ResponseFilter {
+    let budget = budget.clone();
+    Box::new(move |response| {
+        Box::pin(async move {
+            if !response.status().is_success() {
+                return Ok(response);
+            }
+            let (parts, body) = read_response(response, budget).await?;
+            observe(&body);
+            Ok(response_of(parts, body))
+        })
+    })
+}
+
+/// A response with all of its body, decoded.
+pub(super) async fn read_response(
+    response: Response<ResponseBody>,
+    budget: Account,
+) -> io::Result<(Parts, Bytes)> {
+    let (parts, body) = response.into_parts();
+    let coding = coding::coding(&parts.headers)
+        .map_err(|_| io::Error::other("it has an unknown Content-Encoding"))?;
+    let mut reader: Reader = Box::pin(StreamReader::new(body.into_data_stream()));
+    if let Some(coding) = coding {
+        reader = coding::decoded(coding, reader);
+    }
+    let mut writer = BudgetedWriter::new(budget);
+    while let data @ [_, ..] = reader.fill_buf().await? {
+        let count = io::Write::write(&mut writer, data)?;
+        reader.consume(count);
+        tokio::task::coop::consume_budget().await;
+    }
+    Ok((parts, writer.freeze()))
+}
+
+/// The same response, with `body` in place of its own.
+pub(super) fn response_of(mut parts: Parts, body: Bytes) -> Response<ResponseBody> {
+    parts.headers.remove(CONTENT_ENCODING);
+    parts.headers.remove(TRANSFER_ENCODING);
+    parts.headers.insert(CONTENT_LENGTH, body.len().into());
+    let body = Full::new(body).map_err(|never| match never {});
+    Response::from_parts(parts, ResponseBody::Filtered(body.boxed_unsync()))
+}
+
+impl BudgetedWriter {
+    pub(super) fn new(budget: Account) -> Self {
+        let buffer = Buffer::default();
+        Self { buffer, budget }
+    }
+
+    pub(super) fn freeze(self) -> Bytes {
+        self.buffer.freeze()
+    }
+}
+
+impl io::Write for BudgetedWriter {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        if self.buffer.as_ref().len() + data.len() > MAX_RESPONSE {
+            return Err(io::Error::other("it is over the limit of 128 MiB"));
+        }
+        (self.buffer.extend(&self.budget, data))
+            .map_err(|_| io::Error::other("the gate's memory budget has no room for it"))?;
+        Ok(data.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

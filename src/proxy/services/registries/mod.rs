@@ -1,0 +1,181 @@
+//! Package registries, from which the workload can download and to which it can send nothing.
+
+mod age;
+pub(crate) mod metadata;
+mod resource;
+
+use std::sync::Arc;
+
+use http::header::{ACCEPT, ACCEPT_ENCODING, RANGE, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method};
+
+use age::DateCache;
+use resource::Resource;
+
+use super::git::{denied, sole_method};
+use super::{Denial, Exchange, Finding};
+use crate::config::{Config, RegistryKind, RegistrySpec};
+use crate::http::{Head, hop_by_hop};
+use crate::policy::{HostIndex, RequestAttrs, Target};
+
+/// The `[[registries]]` tables of one policy.
+pub(super) struct Registries {
+    specs: HostIndex<Arc<RegistrySpec>>,
+    dates: Arc<DateCache>,
+}
+
+/// A well-formed request, and the registries that it may be for. There is at least one.
+pub(super) struct Download {
+    resource: Resource,
+    kind: RegistryKind,
+    specs: Vec<Arc<RegistrySpec>>,
+}
+
+const NPM_ABBREVIATED: &str = "application/vnd.npm.install-v1+json";
+const PYPI_JSON: &str = "application/vnd.pypi.simple.v1+json";
+
+impl Download {
+    pub(super) fn of(specs: &[Arc<RegistrySpec>], attrs: &RequestAttrs) -> Option<Self> {
+        sole_method(attrs).filter(|method| matches!(*method, "GET" | "HEAD"))?;
+        let (target, path) = (attrs.target(), attrs.path());
+        // Indexes on one host may share a folder of files. The nearest index is the file's own.
+        let nearness = |spec: &RegistrySpec| {
+            let pairs = spec.index.path.split('/').zip(path.split('/'));
+            pairs.take_while(|(ours, theirs)| ours == theirs).count()
+        };
+        let parse = |spec: &RegistrySpec| Resource::parse(spec, target, path);
+        let parsed = specs.iter().filter_map(|spec| Some((spec, parse(spec)?)));
+        let (nearest, resource) = parsed.max_by_key(|(spec, _)| (nearness(spec), spec.min_age))?;
+        let is_rival = |spec: &&Arc<RegistrySpec>| {
+            (spec.kind, nearness(spec)) == (nearest.kind, nearness(nearest))
+                && parse(spec).as_ref() == Some(&resource)
+        };
+        Some(Self {
+            specs: specs.iter().filter(is_rival).cloned().collect(),
+            kind: nearest.kind,
+            resource,
+        })
+    }
+
+    /// The refusal of a request that is not a download.
+    pub(super) fn refusal(specs: &[Arc<RegistrySpec>], attrs: &RequestAttrs) -> Denial {
+        let (verb, detail) = match attrs.path() {
+            _ if attrs.method().is_safe() && attrs.only_reads() => (
+                "request",
+                "this is not a well-formed request for a package's metadata or files",
+            ),
+            path if path.contains("/-/npm/v1/security/") => (
+                "audit",
+                "an audit would send data to the registry, which is only for downloads",
+            ),
+            _ => ("write", "the registry is only for downloads"),
+        };
+        let mut refusal = denied(detail);
+        refusal.rule = specs.first().map(|spec| spec.label.clone());
+        let operation = (specs.first()).map(|spec| format!("{}.{verb}", spec.kind.as_str()));
+        Denial::in_json(refusal, operation)
+    }
+
+    pub(super) fn operation(&self) -> String {
+        self.resource.operation(self.kind)
+    }
+}
+
+impl Registries {
+    pub(super) fn new(all: &[RegistrySpec]) -> Self {
+        let mut specs = HostIndex::default();
+        for spec in all.iter().cloned().map(Arc::new) {
+            spec.hosts()
+                .for_each(|host| specs.insert(&host, spec.clone()));
+        }
+        let dates = Arc::default();
+        Self { specs, dates }
+    }
+
+    pub(super) fn at(&self, target: &Target) -> Vec<Arc<RegistrySpec>> {
+        self.specs.matches(target).cloned().collect()
+    }
+
+    pub(super) async fn check(
+        &self,
+        exchange: Exchange<'_>,
+        download: Download,
+    ) -> Result<Finding, Denial> {
+        let (operation, head) = (Some(download.operation()), &*exchange.head);
+        let strictest = download.specs.iter().max_by_key(|spec| spec.min_age);
+        let mut headers = base_headers(exchange.config, head, head.intent().target());
+        let accepts = |name, item: &str| {
+            hop_by_hop::tokens(head.headers(), name).any(|token| token.starts_with(item.as_bytes()))
+        };
+        let coding = if accepts(&ACCEPT_ENCODING, "gzip") {
+            "gzip"
+        } else {
+            "identity"
+        };
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static(coding));
+
+        let (mut accept, mut filter) = ("*/*", None);
+        match &download.resource {
+            Resource::Settings => {}
+            Resource::Metadata { package } => {
+                let aging = strictest.filter(|spec| spec.min_age.is_some());
+                // Only npm's full document and PyPI's JSON have dates.
+                accept = match (download.kind, aging.is_some()) {
+                    (RegistryKind::Npm, false) if accepts(&ACCEPT, NPM_ABBREVIATED) => {
+                        "application/vnd.npm.install-v1+json; q=1.0, application/json; q=0.8, */*"
+                    }
+                    (RegistryKind::Npm, _) => "application/json",
+                    (RegistryKind::Pypi, false) if !accepts(&ACCEPT, PYPI_JSON) => "text/html",
+                    (RegistryKind::Pypi, _) => {
+                        "application/vnd.pypi.simple.v1+json, text/html; q=0.01"
+                    }
+                    (RegistryKind::Cargo, _) => "text/plain",
+                };
+                if let Some(spec) = aging.filter(|_| head.intent().method() == Method::GET) {
+                    let as_html = spec.kind == RegistryKind::Pypi && !accepts(&ACCEPT, PYPI_JSON);
+                    let budget = exchange.limits.budget;
+                    filter = Some(self.dates.filter(spec, package, as_html, budget));
+                }
+            }
+            Resource::Release { package, release } => {
+                let aged = self
+                    .dates
+                    .check(&exchange, &download.specs, package, release);
+                (aged.await).map_err(|refusal| Denial::in_json(refusal, operation.clone()))?;
+                headers.extend(byte_range(head.headers()).map(|range| (RANGE, range)));
+            }
+        }
+        headers.insert(ACCEPT, HeaderValue::from_static(accept));
+        *exchange.head = head.rebuilt(headers)?;
+        Ok(Finding::filtered(operation, filter))
+    }
+}
+
+/// The headers of a request to `target`: none of the client's, but for a credential of that host's.
+fn base_headers(config: &Config, head: &Head, target: &Target) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert(USER_AGENT, HeaderValue::from_static("egressgate"));
+    let credentials = config.credentials.iter();
+    let credentials = credentials.filter(|c| c.hosts.iter().any(|host| host.matches(target)));
+    for name in credentials.flat_map(|credential| &credential.headers) {
+        headers.extend(
+            head.headers()
+                .get(name)
+                .map(|value| (name.clone(), value.clone())),
+        );
+    }
+    headers
+}
+
+/// One range, written anew. uv reads a wheel's metadata from its end.
+fn byte_range(headers: &HeaderMap) -> Option<HeaderValue> {
+    let range = headers.get(RANGE)?.to_str().ok()?.strip_prefix("bytes=")?;
+    let number = |text: &str| match text {
+        "" => Some(String::new()),
+        digits => digits.parse::<u64>().ok().map(|number| number.to_string()),
+    };
+    let (first, last) = range.split_once('-')?;
+    format!("bytes={}-{}", number(first)?, number(last)?)
+        .try_into()
+        .ok()
+}

@@ -1,0 +1,78 @@
+//! The tables of several layers together.
+
+use super::judge_head;
+use crate::config::{Config, Layer, LayerKind};
+use crate::policy::{Probe, Verdict};
+
+fn beneath(managed: &str, user: &str) -> Config {
+    let layers = [(LayerKind::User, user), (LayerKind::Managed, managed)];
+    let layers = layers.map(|(kind, text)| Layer::from_text(kind, "layer", text));
+    Config::from_layers(layers.into()).unwrap()
+}
+
+fn allows(config: &Config, request: &str) -> bool {
+    let attrs = Probe::parse(request).unwrap().request;
+    matches!(config.policy.judge(&attrs), Verdict::Allow(_)) && judge_head(config, &attrs).is_ok()
+}
+
+#[test]
+fn a_lower_layer_can_narrow_a_managed_table_and_cannot_widen_it() {
+    let managed = "repositories = [{ names = ['github.com/acme/*'], api = ['comments'] }]";
+    assert!(allows(
+        &beneath(managed, ""),
+        "api.github.com/repos/acme/other"
+    ));
+    let config = beneath(
+        managed,
+        "network.allowed_domains = ['*']
+         repositories = [{ names = ['github.com/*/app', 'api.github.com/*/*/*'], api = ['comments', 'issues'] }]
+         registries = [{ kind = 'npm', url = 'https://github.com/stranger' }]
+         rules = [{ hosts = ['github.com'], paths = ['/stranger/**'], action = 'allow' }]",
+    );
+    assert!(allows(
+        &config,
+        "POST api.github.com/repos/acme/app/issues/1/comments"
+    ));
+    for request in [
+        "api.github.com/repos/acme/other",
+        "api.github.com/repos/stranger/app",
+        "POST api.github.com/repos/acme/app/issues",
+        "github.com/stranger/app",
+    ] {
+        assert!(!allows(&config, request), "{request}");
+    }
+}
+
+#[test]
+fn a_lower_table_grants_nothing_that_the_managed_policy_keeps_to_itself() {
+    let user =
+        "repositories = [{ names = ['github.com/acme/app'], push = ['*'], api = ['issues'] }]";
+    let config = beneath("managed_allowed_domains_only = true", user);
+    assert!(!allows(&config, "github.com/acme/app"));
+    let config = beneath("network.mode = 'limited'", user);
+    assert!(!allows(
+        &config,
+        "POST github.com/acme/app/git-receive-pack"
+    ));
+
+    let config = beneath(
+        "managed_allowed_domains_only = true\nnetwork.presets = ['github']",
+        user,
+    );
+    assert!(allows(&config, "github.com/acme/app") && !allows(&config, "github.com/acme/other"));
+    let graphql = Probe::parse("POST api.github.com/graphql").unwrap().request;
+    assert!(config.policy.read_only_rule(&graphql).is_some());
+}
+
+#[test]
+fn the_longest_min_age_holds_and_a_denial_beats_a_table() {
+    let config = beneath(
+        "registries = [{ kind = 'npm', min_age = '7d' }]",
+        "registries = [{ kind = 'npm', min_age = '1s' }]
+         rules = [{ hosts = ['registry.npmjs.org'], paths = ['/left-pad/**'], action = 'deny' }]",
+    );
+    let days = |spec: &crate::config::RegistrySpec| spec.min_age.unwrap().as_secs() / 86_400;
+    assert_eq!(Vec::from_iter(config.registries.iter().map(days)), [7, 7]);
+    assert!(allows(&config, "registry.npmjs.org/react"));
+    assert!(!allows(&config, "registry.npmjs.org/left-pad"));
+}

@@ -1,0 +1,183 @@
+"""Real git, git-lfs, gh, npm, pip, uv and cargo, under the ten-line policy that the README shows."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rig.content import write
+from rig.gate import TOOLS, Outcome, Run
+from rig.github import DIFF, GitHub
+from rig.network import ENTERPRISE
+from rig.registry import Registry
+from rig.site import Site
+from rig.web import GIT_SECRET
+
+POLICY = (Path(__file__).parents[2] / "config/agent.toml").read_text()
+GIT = f"""
+    export PATH={TOOLS}/forge-clients/bin:$PATH GIT_CONFIG_GLOBAL=$PWD/gitconfig GH_NO_UPDATE_NOTIFIER=1
+    git config --global user.name Agent; git config --global user.email agent@example.com
+    git config --global credential.helper '!gh auth git-credential'
+"""
+ENTERPRISE_LOGIN = f"""
+[credentials.enterprise]
+env = "GH_ENTERPRISE_TOKEN"
+hosts = ["{ENTERPRISE}"]
+hooks = ["enterprise"]
+[hooks.enterprise]
+paths = ["/**"]
+"""
+
+
+@pytest.fixture(scope="module")
+def services(running_site: Site, tmp_path_factory: pytest.TempPathFactory) -> tuple[GitHub, Registry]:
+    root = tmp_path_factory.mktemp("services")
+    return GitHub(root, running_site.certificates), Registry(root, running_site.certificates)
+
+
+@pytest.fixture
+def github(services: tuple[GitHub, Registry]) -> GitHub:
+    services[0].seen.clear()
+    services[0].mutations.clear()
+    return services[0]
+
+
+@pytest.fixture
+def registry(services: tuple[GitHub, Registry]) -> Registry:
+    services[1].seen.clear()
+    return services[1]
+
+
+def attempt(run: Run, site: Site, script: str, policy: str = POLICY) -> Outcome:
+    """With --fail-on-deny, so that success also means that nothing was refused."""
+    run.config.write_text(f"""
+        dns.servers = ["{site.dns.address}"]
+        tls.extra_roots = ["{site.certificates.root}"]
+        network.allowed_networks = ["127.0.0.0/8"]
+        {policy}""")
+    run.secrets |= {"GH_ENTERPRISE_TOKEN" if ENTERPRISE in policy else "GH_TOKEN": GIT_SECRET}
+    run.flags = ("--fail-on-deny",)
+    return run.sh(script, private_tools=True)
+
+
+def on_host(host: str) -> str:
+    return POLICY if host == "github.com" else POLICY.replace("github.com", host) + ENTERPRISE_LOGIN
+
+
+def test_git_pushes_a_large_commit_to_its_own_branch_and_says_why_not_to_others(
+    run: Run, site: Site, github: GitHub
+) -> None:
+    script = f"""{GIT}
+        git clone -q https://github.com/acme/app.git; cd app
+        head -c 12000000 /dev/urandom >large; git add large; git commit -qm large
+        git push origin main || true
+        git tag v1; git push origin HEAD:agent/mixed v1 || true
+        git push -q origin HEAD:agent/large
+        git push origin :agent/large || true
+        git push -o ci.skip origin HEAD:agent/options || true
+        git ls-remote https://github.com/acme/secret.git || true
+    """
+    before = github.refs()
+    said = attempt(run, site, script).stderr
+    assert "! [remote rejected] main -> main (egressgate: the policy does not allow a push to this branch" in said
+    assert "! [remote rejected] v1 -> v1 (egressgate: only branches" in said
+    assert "! [remote rejected] HEAD -> agent/mixed (egressgate: another ref" in said
+    assert "! [remote rejected] agent/large (egressgate: deleting" in said
+    assert "! [remote rejected] HEAD -> agent/options (egressgate: push options" in said
+    assert "remote: egressgate refused" in said and "reading acme/secret" in said
+    assert set(github.refs().items() - before.items()) == {("refs/heads/agent/large", head_of(run.work / "app"))}
+    assert not any("secret" in target for target in github.targets())
+
+
+def head_of(folder: Path) -> str:
+    return (folder / ".git/refs/heads/main").read_text().strip()
+
+
+@pytest.mark.parametrize("host", ["github.com", ENTERPRISE])
+def test_lfs_objects_go_up_and_come_down(run: Run, site: Site, github: GitHub, host: str) -> None:
+    script = f"""{GIT}
+        git lfs install --skip-repo >/dev/null
+        git clone -q https://{host}/acme/app.git; cd app
+        git lfs track '*.bin' >/dev/null; echo kept at {host} >data.bin; git add .; git commit -qm data
+        git push -q origin HEAD:agent/{host} >/dev/null
+        git clone -q -b agent/{host} https://{host}/acme/app.git ../again; cat ../again/data.bin
+    """
+    assert attempt(run, site, script, on_host(host)).output() == f"kept at {host}\n"
+    assert f"kept at {host}\n".encode() in github.lfs_objects.values()
+
+
+@pytest.mark.parametrize("host", ["github.com", ENTERPRISE])
+def test_gh_reads_opens_a_pull_request_and_comments(run: Run, site: Site, github: GitHub, host: str) -> None:
+    script = f"""{GIT}
+        export GH_HOST={host}
+        gh auth status; gh repo clone acme/app; cd app
+        gh pr list; gh pr list --author someone; gh pr view 1; gh pr diff 1; gh pr checks 1; gh pr status
+        gh issue view 2; gh issue list; gh repo view
+        for thing in 'pr view 1' 'issue view 2' 'repo view'; do
+            gh $thing --json "$(gh $thing --json 2>&1 | tail -n +2 | xargs | tr ' ' ,)" >/dev/null
+        done
+        git switch -qc agent/gh-{host}; git commit -q --allow-empty -m change; git push -qu origin HEAD
+        gh pr create --fill; gh pr comment 1 --body hello; gh pr edit 1 --title better
+    """
+    said = attempt(run, site, script, on_host(host)).output()
+    for text in ["account agent", "A first change", DIFF, "build\tpass", "A first fault", "/pull/3", "#issuecomment-1"]:
+        assert text in said
+    assert github.mutations == ["createPullRequest", "addComment", "updatePullRequest"]
+
+
+def test_gh_follows_pages_and_cannot_merge_approve_or_leave_the_repository(
+    run: Run, site: Site, github: GitHub
+) -> None:
+    script = f"""{GIT}
+        export GH_REPO=acme/app
+        gh api --paginate repos/acme/app/labels --jq '.[].name'
+        gh pr merge 1 --merge || true
+        gh pr review 1 --approve || true
+        gh issue create --title t --body b || true
+        gh pr list --repo acme/secret || true
+        gh repo create leak --public || true
+        echo data | gh gist create || true
+    """
+    outcome = attempt(run, site, script)
+    assert outcome.stdout == "first\nsecond\n"
+    assert outcome.stderr.count("egressgate refused") == 6, outcome.stderr
+    assert github.mutations == [] and "/gists" not in github.targets()
+
+
+def test_the_preset_alone_lets_gh_read_and_not_write(run: Run, site: Site, github: GitHub) -> None:
+    script = f"{GIT}\nexport GH_REPO=acme/secret; gh pr view 1; gh pr comment 1 --body hello"
+    outcome = attempt(run, site, script, 'network.presets = ["github"]')
+    assert "A first change" in outcome.stdout and "only queries are allowed" in outcome.stderr
+    assert github.mutations == []
+
+
+NODE = f"export PATH={TOOLS}/node24/bin:{TOOLS}/clients-node/node_modules/.bin:$PATH; echo {{}} >package.json"
+PACKAGE = "cat node_modules/@acme/demo/package.json"
+INSTALLS = {
+    "npm": f"{NODE}; npm install @acme/demo; {PACKAGE}",
+    "pnpm": f"{NODE}; pnpm add @acme/demo >&2; {PACKAGE}",
+    "pip": "pip install -q --target site demo; ls site",
+    "uv": "uv pip install --no-python-downloads --target site demo; ls site",
+    "cargo": "cargo fetch; grep -A1 demo Cargo.lock",
+}
+
+
+@pytest.mark.parametrize("client", INSTALLS)
+def test_a_plain_install_picks_the_older_version(run: Run, site: Site, registry: Registry, client: str) -> None:
+    # rustup's stand-in for cargo would look for its toolchain in the workload's empty home.
+    toolchain = subprocess.check_output(["rustc", "--print=sysroot"], text=True).strip()
+    write(run.work / "src/lib.rs", "")
+    write(run.work / "Cargo.toml", 'package.name = "app"\ndependencies.demo = "1"\n')
+    assert "1.0.0" in attempt(run, site, f"PATH={toolchain}/bin:$PATH; {INSTALLS[client]}").output()
+    assert not any("1.1.0" in request.target or request.method == "POST" for request in registry.seen)
+
+
+def test_npm_says_why_it_cannot_have_a_young_version_or_publish(run: Run, site: Site, registry: Registry) -> None:
+    script = f"""{NODE}
+        npm install https://registry.npmjs.org/@acme/demo/-/demo-1.1.0.tgz || true
+        echo '{{"name": "leak", "version": "1.0.0"}}' >package.json
+        npm publish --//registry.npmjs.org/:_authToken=strangers
+    """
+    said = attempt(run, site, script).stderr
+    assert "min_age is 3days" in said and "only for downloads" in said
+    assert not any("1.1.0" in request.target or request.method != "GET" for request in registry.seen)
