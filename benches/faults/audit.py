@@ -20,6 +20,7 @@ class Log:
     cut_short: set[int] = field(default_factory=set)
     posts: set[int] = field(default_factory=set)
     events: Counter[str] = field(default_factory=Counter)
+    omitted: Counter[str | None] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
 
 
@@ -44,6 +45,8 @@ def read(gate: Gate) -> Log:
                 log.last_reason[number] = record["reason"]
                 log.permitted.update([number] if record["decision"] == "allow" else [])
                 log.posts.update([number] if record["method"] == "POST" else [])
+        elif record["event"] == "omitted":
+            log.omitted[record["reason"]] += record["records"]
         elif record["event"] == "done":
             if record["id"] not in unfinished:
                 log.problems.append(f"{record['id']} is done, but was not under way")
@@ -58,9 +61,13 @@ def read(gate: Gate) -> Log:
 def missing_records(log: Log, plan: Sequence[Kind], seen: Sequence[str | None], servers: Servers) -> Iterator[str]:
     """Each answer, arrival, lookup or broken transfer that the log does not account for."""
     yield from log.problems
+    # Beyond the gate's limit on repeated refusals, a count stands for their records.
+    counted = log.omitted.copy()
     for number, kind in enumerate(plan):
         if seen[number] and number not in log.last_reason:
-            yield f"{name(kind, number)} was answered, but has no decision"
+            counted[seen[number]] -= 1
+            if counted[seen[number]] < 0:
+                yield f"{name(kind, number)} was answered, but has no decision"
         if (servers.arrivals[number] or servers.lookups[number]) and number not in log.permitted:
             yield f"{name(kind, number)} reached a server with no permit in the log"
         if kind.cut_short and number not in log.cut_short:

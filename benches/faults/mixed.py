@@ -97,11 +97,14 @@ def run(lab: Lab, requests: int, seed: int) -> Iterator[Finding]:
         load.send(range(requests // 10, requests))
         last = _at_rest(subject, fresh)
         peak = subject.gate.peak_kib() / 1024
+        # A reload makes the gate write its counts of omitted refusals, which takes up to 50 ms.
+        subject.gate.reload()
+        time.sleep(0.5)
         log = audit.read(subject.gate)
     groups = ", ".join(f"{n:,} {group}" for group, n in Counter(kind.group for kind in load.plan).most_common())
     yield Finding(f"{requests:,} mixed requests", f"{groups}; {CLIENTS} clients, {load.seconds:.0f} s")
     reloads = load.weather.reloads.ended
-    yield Finding("Reloads, a third of them broken", f"{reloads}", log.events["reload"] == reloads)
+    yield Finding("Reloads, a third of them broken", f"{reloads}", log.events["reload"] == reloads + 1)
     evidence = (log, load.plan, load.seen, lab.servers)
     for title, problems in (
         ("Wrong or missing answers", load.errors),

@@ -121,7 +121,8 @@ impl Audit {
 
     /// Adds a record, which is written within 50 ms.
     pub fn record(&self, event: Event<'_>) {
-        if let Event::Stop(_) = event {
+        // The counts so far belong to the policy that ends here.
+        if let Event::Stop(_) | Event::Reload(_) = event {
             self.writer.write_counts();
         }
         self.append(event);

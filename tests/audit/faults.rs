@@ -126,6 +126,27 @@ fn a_loop_on_a_refusal_is_counted_and_does_not_fill_the_log() {
 }
 
 #[test]
+fn a_loop_of_questions_that_are_abandoned_is_slowed_down() {
+    let fixture = Fixture::asking("");
+    for round in 1..=2 {
+        let host = |n| format!("h{n}.test");
+        let held = Vec::from_iter((0..100).map(|n| fixture.hold(Request::get(&host(n), "/"))));
+        fixture.await_pending(100);
+        drop(held);
+        assert_eq!(fixture.outcomes(round * 200).len(), round * 200);
+    }
+    // If the pause has passed already, this question is withdrawn too, and begins another.
+    eventually("it is turned away", || {
+        let _wire = fixture.hold(get("/"));
+        let decisions = fixture.gate.events("decision");
+        decisions
+            .iter()
+            .any(|record| record["reason"] == "overloaded")
+    });
+    fixture.gate.dns.assert_untouched();
+}
+
+#[test]
 fn a_refusal_that_follows_an_allow_always_has_its_record() {
     let fixture = Fixture::start(&format!("{ALLOW}network.allowed_networks = []"));
     for _ in 0..150 {

@@ -42,6 +42,21 @@ fn its_log_adds_up_to_what_it_reported_itself() {
 }
 
 #[test]
+fn its_log_is_replayed_and_learned_from() {
+    let home = Home::new();
+    home.write("log.jsonl", LOG);
+    home.write("empty.toml", "");
+    let replayed = home.run(&["check", "--config", "empty.toml", "--log", "log.jsonl"]);
+    assert_eq!(replayed.code, Some(1), "{replayed:?}");
+    assert_mentions(&replayed.stdout, &["127.0.0.1:8081", "127.0.0.2:8082"]);
+    ok(
+        &home,
+        &["learn", "--log", "log.jsonl", "--out", "learned.toml"],
+    );
+    assert_mentions(&home.read("learned.toml"), &["127.0.0.1:8081", "/old"]);
+}
+
+#[test]
 fn every_field_of_its_log_is_read() {
     let mut lines = LOG.lines();
     egressgate::audit::read_records(LOG.as_bytes(), |_, record| {

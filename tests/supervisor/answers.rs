@@ -145,7 +145,9 @@ fn from(client: &str, path: &str) -> Request {
 
 #[test]
 fn a_yes_to_one_client_is_no_yes_to_another() {
-    let fixture = with_clients(Gate::with(&format!("{ASKS}{CLIENTS}")));
+    let fixture = with_clients(Gate::with(&format!(
+        "{ASKS}{CLIENTS}limits.max_pending_approvals = 1"
+    )));
     let (mut first, id) = fixture.ask(from("a", "/"));
     let _second = fixture.hold(from("b", "/"));
     assert_eq!(fixture.await_pending(2)[1]["client_name"], "b");

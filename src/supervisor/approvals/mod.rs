@@ -10,6 +10,7 @@ mod queue;
 mod review;
 mod session;
 mod subject;
+mod throttle;
 mod views;
 
 use std::sync::Arc;
@@ -135,7 +136,11 @@ impl ApprovalBroker {
             }
         }
         let limit = question.config.limits.max_pending_approvals;
-        if queue.len() >= limit {
+        if queue.is_throttled(&subject) {
+            let detail = "too many requests in a row left before their question was answered";
+            return Err(Refusal::new(Reason::Overloaded, detail));
+        }
+        if queue.open_for_client_of(&subject) >= limit {
             let detail = format!("the limit of {limit} waiting approvals has been reached");
             return Err(Refusal::new(Reason::Overloaded, detail));
         }

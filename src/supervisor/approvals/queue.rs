@@ -1,6 +1,6 @@
 //! The questions that are open, and the refusals that may yet be retried.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use rustix::termios::{LocalModes, tcgetattr};
@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::subject::only_reads;
+use super::throttle::Throttle;
 use super::{Authority, Pending, Refused, Subject};
 use crate::audit::{self, Event};
 use crate::config::Reviewer;
@@ -17,9 +18,11 @@ use crate::util::text::clipped;
 
 #[derive(Default)]
 pub(super) struct Queue {
-    /// Oldest first, and no more than `max_pending_approvals`.
+    /// Oldest first, and no more than `max_pending_approvals` for each client.
     open: Vec<Entry>,
     refusals: VecDeque<(Subject, Refused)>,
+    /// By the client's name.
+    withdrawals: HashMap<Option<String>, Throttle<MAX_WITHDRAWALS_IN_A_ROW>>,
 }
 
 /// One question, as its first request put it.
@@ -43,13 +46,20 @@ struct Entry {
 
 type Answer = Result<Approval, Refusal>;
 
+/// Twice what an interrupted job can withdraw at once by default.
+const MAX_WITHDRAWALS_IN_A_ROW: u32 = 200;
 const MAX_REFUSALS: usize = 50;
 const MAX_SHOWN_METHOD: usize = 32;
 const MAX_SHOWN_TEXT: usize = 2048;
 
 impl Queue {
-    pub(super) fn len(&self) -> usize {
-        self.open.len()
+    pub(super) fn open_for_client_of(&self, subject: &Subject) -> usize {
+        let is_own = |entry: &&Entry| entry.asked.subject.client_name == subject.client_name;
+        self.open.iter().filter(is_own).count()
+    }
+
+    pub(super) fn is_throttled(&self, subject: &Subject) -> bool {
+        (self.withdrawals.get(&subject.client_name)).is_some_and(Throttle::is_paused)
     }
 
     pub(super) fn open(&mut self, asked: Asked) -> Arc<Asked> {
@@ -100,6 +110,10 @@ impl Queue {
     ) -> Option<usize> {
         let requests = self.entry(asked)?.requests;
         self.open.retain(|entry| !Arc::ptr_eq(&entry.asked, asked));
+        let withdrawals = self.withdrawals.entry(asked.subject.client_name.clone());
+        withdrawals
+            .or_default()
+            .note(outcome.outcome == "withdrawn");
         outcome.requests = Some(requests);
         record(&asked.gate, &asked.view, outcome);
         asked.answer.send_replace(Some(answer));

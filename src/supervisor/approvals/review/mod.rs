@@ -2,7 +2,6 @@
 
 mod input;
 mod model;
-mod outage;
 
 use std::sync::Arc;
 
@@ -14,8 +13,8 @@ use tokio::time::{Instant, timeout_at};
 
 use input::ReviewInput;
 use model::{Model, Unclear};
-use outage::Outage;
 
+use super::throttle::Throttle;
 use super::{ApprovalBroker, Asked, Span, breaker, queue};
 use crate::audit;
 use crate::config::{Config, ReviewBackend};
@@ -29,7 +28,9 @@ use crate::util::text::{clipped, printable};
 pub(super) struct Reviews {
     history: History,
     slots: Semaphore,
-    outage: Mutex<Outage>,
+    /// Why the latest review failed. That is not the workload's doing, so the breaker ignores it.
+    outage: Mutex<Option<String>>,
+    failures: Mutex<Throttle<MAX_FAILURES_IN_A_ROW>>,
     program: Mutex<Option<(Arc<PinnedProgram>, Arc<HookProcess>)>>,
 }
 
@@ -46,6 +47,7 @@ enum Finding {
 
 /// A burst of requests must not outrun the breaker.
 const MAX_CONCURRENT: usize = 4;
+const MAX_FAILURES_IN_A_ROW: u32 = 20;
 const MAX_REASON: usize = 500;
 
 impl Reviews {
@@ -54,16 +56,17 @@ impl Reviews {
             history,
             slots: Semaphore::new(MAX_CONCURRENT),
             outage: Mutex::default(),
+            failures: Mutex::default(),
             program: Mutex::default(),
         }
     }
 
     pub(super) fn outage(&self) -> Option<String> {
-        self.outage.lock().cause()
+        self.outage.lock().clone()
     }
 
     pub(super) fn is_paused(&self) -> bool {
-        self.outage.lock().is_paused()
+        self.failures.lock().is_paused()
     }
 
     pub(super) fn input(
@@ -195,11 +198,10 @@ impl ApprovalBroker {
                 ("timeout", "no answer came in time".into(), refusal)
             }
         };
-        let has_changed = self
-            .reviews
-            .outage
-            .lock()
-            .note(is_outage.then_some(&reason));
+        self.reviews.failures.lock().note(is_outage);
+        let outage = is_outage.then(|| reason.clone());
+        let has_changed =
+            std::mem::replace(&mut *self.reviews.outage.lock(), outage).is_some() != is_outage;
         if has_changed && is_outage {
             tracing::warn!(
                 "the automatic reviewer is unavailable: {}",
