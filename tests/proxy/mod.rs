@@ -9,6 +9,7 @@ mod clients;
 mod config_errors;
 mod corporate_proxy;
 mod credentials;
+mod differential;
 mod forwarding;
 mod harness;
 mod hooks;

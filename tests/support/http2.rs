@@ -58,7 +58,7 @@ impl Http2 {
             .method(request.method.as_str())
             .uri(format!("https://{}{}", request.authority(), request.path));
         for (name, value) in &request.headers.0 {
-            head = head.header(name, value);
+            head = head.header(name, value.as_bytes());
         }
         let mut sender = wait(self.sender.clone().ready()).unwrap();
         let (answer, upload) = sender.send_request(head.body(()).unwrap(), last).unwrap();
