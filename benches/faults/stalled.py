@@ -36,9 +36,8 @@ class Kind:
 
 
 def _download(connection: Connection, target: str, host: str, reads_first: int = 0) -> Connection:
-    if not reads_first:
-        # Only to spare the machine: these buffers are the client's.
-        connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32 << 10)
+    # Only to spare the machine: these buffers are the client's.
+    connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
     connection.send(request("GET", target, host))
     if (status := connection.read_head()[0][1]) != "200":
         connection.close()
@@ -92,8 +91,8 @@ def run(lab: Lab, transfers: int) -> Iterator[Finding]:
 
 
 def _among(lab: Lab, kind: Kind, transfers: int) -> tuple[str, bool]:
-    with lab.subject() as subject, ExitStack() as held:
-        is_limited = held.enter_context(cgroup.memory_limit(subject.gate, MAX_MEMORY_MIB))
+    with cgroup.memory_limit(MAX_MEMORY_MIB) as confine, lab.subject() as subject, ExitStack() as held:
+        is_limited = confine(subject.gate.pid)
         alone, fast_alone = _median(subject), _fast_download(subject)
         refused = 0
         for _ in range(max(1, transfers // kind.transfers)):

@@ -1,33 +1,34 @@
 """A real memory limit for one process, where the machine lets this one make a cgroup."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from harness.process import Process
 
 ROOT = Path("/sys/fs/cgroup")
 
 
 @contextmanager
-def memory_limit(process: Process, mib: int) -> Iterator[bool]:
-    """Yields whether the kernel now kills `process` at that size. The process ends with the block.
+def memory_limit(mib: int) -> Iterator[Callable[[int], bool]]:
+    """Yields a function that puts a process under the limit, and says whether it could.
 
     The group is made inside this process's own, so any limit on that still holds.
     """
     parent, setting = _own_group()
-    group = parent / f"egressgate-bench-{process.pid}"
+    group = parent / f"egressgate-bench-{os.getpid()}"
+
+    def confine(pid: int) -> bool:
+        try:
+            group.mkdir(exist_ok=True)
+            (group / setting).write_text(str(mib << 20))
+            (group / "cgroup.procs").write_text(str(pid))
+        except OSError:
+            return False
+        return True
+
     try:
-        group.mkdir()
-        (group / setting).write_text(str(mib << 20))
-        (group / "cgroup.procs").write_text(str(process.pid))
-        is_limited = True
-    except OSError:
-        is_limited = False
-    try:
-        yield is_limited
+        yield confine
     finally:
-        process.kill()
         with suppress(OSError):
             group.rmdir()
 

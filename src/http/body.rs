@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::Incoming;
-use super::budget::{Account, Buffer};
+use super::budget::{Account, Buffer, Resource};
 use super::coding::{self, Coding};
 use crate::policy::{Reason, Refusal};
 
@@ -216,6 +216,8 @@ impl BodyError {
 
 async fn decode(coding: Coding, sent: Bytes, limits: ReadLimits<'_>) -> Result<Bytes, BodyError> {
     let _window = LARGE_WINDOWS.acquire_many(coding.is_wide().into()).await;
+    let decoder = limits.budget.try_reserve(Resource::Memory, coding.memory());
+    let _decoder = decoder.map_err(|_| BodyError::OverBudget)?;
     let mut reader = coding::decoded(coding, Box::pin(io::Cursor::new(sent)));
     let mut plain = Buffer::default();
     while let data @ [_, ..] = (reader.fill_buf().await).map_err(|_| BodyError::Undecodable)? {

@@ -86,6 +86,11 @@ impl Coding {
         matches!(self, Self::Brotli | Self::Zstd)
     }
 
+    /// The most that its decoder holds.
+    pub(crate) fn memory(self) -> usize {
+        4 * PIECE + if self.is_wide() { 16 << 20 } else { 0 }
+    }
+
     fn named(name: &[u8]) -> Option<Self> {
         match name.to_ascii_lowercase().as_slice() {
             b"gzip" | b"x-gzip" => Some(Self::Gzip),

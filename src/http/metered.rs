@@ -11,7 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-use super::stream::{HTTP1_BUFFER, Stream, set_ack_timeout};
+use super::stream::{HTTP1_BUFFER, Stream, reset_on_close, set_ack_timeout};
 use super::{Account, Backlog, SlowStart};
 
 pub(crate) struct MeteredStream {
@@ -113,8 +113,12 @@ impl MeteredStream {
             false => SMALL_WRITE,
         };
         // More than that is a whole body, which has been charged for already.
-        let bytes = in_tls + queued.min(2 * HTTP1_BUFFER);
+        let bytes = in_tls + SMALL_READ + queued.min(2 * HTTP1_BUFFER);
         if let Some(backlog) = &mut self.backlog {
+            if backlog.is_evicted() {
+                // After a plain close the kernel would keep the unsent bytes for minutes.
+                reset_on_close(self.stream.tcp());
+            }
             return backlog.raise_to(bytes);
         }
         let payer = self.state.payer.lock();
@@ -160,11 +164,11 @@ impl StreamState {
         usize::from(self.has_large_reads.load(Relaxed)) * 2 * HTTP1_BUFFER
     }
 
-    /// What may be read ahead of a body's reader: the read-ahead, a chunk and a part of the next.
+    /// What may be read ahead of a body's reader: in the read-ahead, in rustls and in hyper.
     pub(super) fn read_backlog(&self) -> usize {
         match self.has_large_reads.load(Relaxed) {
-            true => 3 * HTTP1_BUFFER,
-            false => 4 * SMALL_READ,
+            true => 4 * HTTP1_BUFFER,
+            false => 7 * SMALL_READ,
         }
     }
 

@@ -153,6 +153,10 @@ impl Backlog {
         ledger.moved_at.store(ledger.now(), Relaxed);
     }
 
+    pub(crate) fn is_evicted(&self) -> bool {
+        self.0.account.0.is_evicted()
+    }
+
     pub(crate) fn raise_to(&mut self, bytes: usize) {
         self.0.set(bytes.max(self.0.amount));
     }

@@ -9,6 +9,7 @@ use h2::{Reason, SendStream};
 use http_body::Body;
 use tokio::sync::oneshot;
 
+use super::{COST_OF_A_BYTE, GROW_AFTER};
 use crate::http::{Account, Backlog};
 
 pub(crate) struct BodySender {
@@ -16,7 +17,9 @@ pub(crate) struct BodySender {
     account: Account,
     /// Waits for room in the peer's window. The flag says that it ends the body.
     next: Option<(DataChunk, bool)>,
-    chunks: u64,
+    sent: usize,
+    /// Until the peer has shown that it keeps up, the body pauses now and then for h2 to catch up.
+    written: Option<oneshot::Receiver<()>>,
 }
 
 /// Bytes that are charged for until h2 has written them.
@@ -34,7 +37,8 @@ pub(crate) enum SendFailure {
 }
 
 /// What h2 queues for one stream before it asks for no more.
-pub(crate) const MAX_SEND_BUFFER: usize = 128 << 10;
+pub(crate) const MAX_SEND_BUFFER: usize = 400 << 10;
+const FIRST_SEND_BUFFER: usize = 32 << 10;
 /// h2's bookkeeping for a queued frame.
 const FRAME_OVERHEAD: usize = 512;
 
@@ -44,13 +48,14 @@ impl BodySender {
             stream,
             account: account.clone(),
             next: None,
-            chunks: 0,
+            sent: 0,
+            written: None,
         }
     }
 
-    /// The number of the chunk that waits for the peer's window, if one does.
-    pub(crate) fn blockage(&self) -> Option<u64> {
-        self.next.as_ref().map(|_| self.chunks)
+    /// How far the body has got, if it is the peer that it waits for.
+    pub(crate) fn blockage(&self) -> Option<usize> {
+        (self.next.is_some() || self.written.is_some()).then_some(self.sent)
     }
 
     /// Sends `body` to its end.
@@ -72,13 +77,16 @@ impl BodySender {
                     return Poll::Ready(Ok(()));
                 }
             }
+            if let Some(written) = &mut self.written {
+                let _ = ready!(Pin::new(written).poll(cx));
+                self.written = None;
+            }
             let frame = ready!(Pin::new(&mut *body).poll_frame(cx)).transpose();
             match frame.map_err(SendFailure::Body)?.map(|f| f.into_data()) {
                 Some(Ok(data)) if data.is_empty() => {}
                 Some(Ok(data)) => {
                     // Only now: room that is claimed ahead of need is kept from other streams.
                     self.stream.reserve_capacity(1);
-                    self.chunks += 1;
                     self.next = Some((self.chunk(data), body.is_end_stream()));
                 }
                 Some(Err(frame)) => {
@@ -112,13 +120,19 @@ impl BodySender {
         self.stream.send_reset(Reason::INTERNAL_ERROR);
     }
 
-    fn chunk(&self, data: Bytes) -> DataChunk {
+    fn chunk(&mut self, data: Bytes) -> DataChunk {
+        let before = self.sent;
+        self.sent = before.saturating_add(data.len());
+        let pauses =
+            self.sent < GROW_AFTER && before / FIRST_SEND_BUFFER != self.sent / FIRST_SEND_BUFFER;
+        let (on_written, written) = pauses.then(oneshot::channel).unzip();
+        self.written = written;
         // More than that is a whole body, which has been charged for already.
-        let bytes = data.len().min(2 * MAX_SEND_BUFFER) + FRAME_OVERHEAD;
+        let bytes = COST_OF_A_BYTE * data.len().min(MAX_SEND_BUFFER) + FRAME_OVERHEAD;
         DataChunk {
             data,
             _backlog: Some(Backlog::new(&self.account, bytes)),
-            _on_written: None,
+            _on_written: on_written,
         }
     }
 }

@@ -10,6 +10,7 @@ use futures_util::task::AtomicWaker;
 use h2::StreamId;
 use parking_lot::Mutex;
 
+use super::{COST_OF_A_BYTE, GROW_AFTER};
 use crate::http::{Account, Backlog};
 
 /// The receive windows of one connection.
@@ -38,8 +39,6 @@ pub(crate) const MIN_WINDOW: usize = 65_535;
 /// This bounds a stream's speed on a long path.
 const MAX_WINDOW: usize = 2 << 20;
 const ALL_STREAMS: usize = 8 << 20;
-/// More than a reader that never reads will take.
-const GROW_AFTER: usize = 384 << 10;
 
 impl Windows {
     /// `size` is what the handshake announces.
@@ -107,7 +106,9 @@ impl Windows {
         let size = (ALL_STREAMS / self.streams().next_power_of_two()).min(MAX_WINDOW);
         if self.size.fetch_max(size, Relaxed) < size {
             let mut backlogs = self.backlogs.lock();
-            backlogs.values_mut().for_each(|held| held.raise_to(size));
+            backlogs
+                .values_mut()
+                .for_each(|held| held.raise_to(COST_OF_A_BYTE * size));
             self.driver.wake();
         }
     }
@@ -130,7 +131,7 @@ impl StreamWindow {
         let size = self.granted.max(self.windows.size.load(Relaxed));
         let bytes = remaining.map_or(size, |remaining| remaining.min(size as u64) as usize);
         (backlogs.entry(id).and_modify(Backlog::moved))
-            .or_insert_with(|| Backlog::new(&self.account, bytes));
+            .or_insert_with(|| Backlog::new(&self.account, COST_OF_A_BYTE * bytes));
         self.lagging = Some(id);
     }
 

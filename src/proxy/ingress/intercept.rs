@@ -257,6 +257,10 @@ fn handshake_failure(error: &io::Error) -> Option<Refusal> {
 }
 
 fn incompatible(lack: &rustls::PeerIncompatible) -> Refusal {
+    // rustls cannot read the name in such a hello, so a tunnel would refuse it too.
+    if *lack == rustls::PeerIncompatible::SignatureAlgorithmsExtensionRequired {
+        return Refusal::malformed("the client speaks TLS 1.1 or older, and must use 1.2 or newer");
+    }
     let detail = format!(
         "the client offers only versions or ciphers of TLS that the gate lacks ({lack:?}); \
          to relay it unopened, list the host in tunnel_domains"

@@ -37,9 +37,9 @@ enum Dispatch {
 }
 
 /// How long a connection that will not be served may take to learn so.
-const BARRED_TIMEOUT: Duration = Duration::from_secs(2);
+const REJECTED_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many of those may be open beyond `max_connections`. The rest are closed unread.
-const MAX_BARRED: usize = 256;
+const MAX_REJECTED: usize = 256;
 /// For a connection that is closed unread.
 const OVERLOADED: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\
     x-egressgate-reason: overloaded\r\ncontent-length: 0\r\n\r\n";
@@ -111,7 +111,7 @@ fn admit(gate: &Arc<Gate>, peer: SocketAddr, ingress: Ingress) -> Option<Arc<Con
     let client = Connection::new(gate, peer);
     match &client.rejection {
         Some(refusal)
-            if gate.connections() > client.limits.max_connections.saturating_add(MAX_BARRED)
+            if gate.connections() > client.limits.max_connections.saturating_add(MAX_REJECTED)
                 || client.account.budget().is_out_of_descriptors() =>
         {
             RequestContext::open(&client, ingress, Protocol::Tcp, None).record_refusal(refusal);
@@ -172,12 +172,17 @@ async fn attend(client: &Connection, mut work: std::pin::Pin<&mut impl Future<Ou
     let mut deadline = client
         .rejection
         .as_ref()
-        .map(|_| Box::pin(tokio::time::sleep(BARRED_TIMEOUT)));
+        .map(|_| Box::pin(tokio::time::sleep(REJECTED_TIMEOUT)));
     std::future::poll_fn(|cx| {
         let is_overdue = deadline
             .as_mut()
             .is_some_and(|deadline| deadline.as_mut().poll(cx).is_ready());
-        if client.poll_signal(cx) >= ShutdownSignal::Stop || is_overdue {
+        let signal = client.poll_signal(cx);
+        if signal == ShutdownSignal::Evict {
+            // A stream that is blocked takes this chance to make its close a reset.
+            let _ = work.as_mut().poll(cx);
+        }
+        if signal >= ShutdownSignal::Stop || is_overdue {
             Poll::Ready(())
         } else {
             work.as_mut().poll(cx)

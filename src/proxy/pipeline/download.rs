@@ -64,6 +64,7 @@ impl Download {
                         &mut parts.headers,
                         body,
                         matcher,
+                        &transfer.context.client.account,
                     )?)),
                 }
             }

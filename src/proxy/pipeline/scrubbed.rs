@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::io::StreamReader;
 
-use crate::http::ResponseBody;
 use crate::http::coding::{self, Coding, Reader};
+use crate::http::{Account, Reservation, Resource, ResponseBody};
 use crate::proxy::credentials::{Scrubber, SecretMatcher};
 use crate::proxy::upstream::UpstreamError;
 
@@ -28,6 +28,7 @@ pub(super) struct Scrubbed {
     grpc: Option<GrpcMessages>,
     trailers: Option<HeaderMap>,
     _window: Option<SemaphorePermit<'static>>,
+    _decoder: Option<Reservation>,
 }
 
 enum Plaintext {
@@ -83,6 +84,7 @@ impl Scrubbed {
         headers: &mut HeaderMap,
         body: ResponseBody,
         matcher: Arc<SecretMatcher>,
+        account: &Account,
     ) -> Result<Self, UpstreamError> {
         let unreadable = || {
             UpstreamError::new(
@@ -96,6 +98,9 @@ impl Scrubbed {
         let window = window.transpose().map_err(|_| {
             UpstreamError::new("too many Brotli or zstd responses are being checked for secrets")
         })?;
+        let decoder = coding.map(|coding| account.try_reserve(Resource::Memory, coding.memory()));
+        let decoder = (decoder.transpose())
+            .map_err(|error| UpstreamError::during("decoding the response", &error))?;
         if coding.is_some() || !matcher.keeps_length() {
             headers.remove(CONTENT_LENGTH);
         }
@@ -135,6 +140,7 @@ impl Scrubbed {
             grpc: is_grpc.then(GrpcMessages::default),
             trailers: None,
             _window: window,
+            _decoder: decoder,
         })
     }
 

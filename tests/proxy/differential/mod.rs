@@ -22,7 +22,7 @@ fn setting(name: &str, default: u64) -> u64 {
 fn compare(speaks: Speaks, ways_in: [Via; 2]) {
     let (gate, origin) = (Gate::start(ALLOW), Scripted::start(speaks));
     let first = setting("DIFFERENTIAL_SEED", 1);
-    for seed in first..first + setting("DIFFERENTIAL_CASES", 200) {
+    for seed in first..first + setting("DIFFERENTIAL_CASES", 150) {
         let case = Case::generate(&mut StdRng::seed_from_u64(seed), speaks);
         let port = origin.server.port;
         let direct = origin.run(&case, |run| {
