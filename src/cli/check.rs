@@ -39,6 +39,7 @@ pub(super) struct Args {
 /// What `check` says of a whole policy.
 #[derive(Serialize)]
 struct Report {
+    policy_sha256: String,
     counts: Counts,
     warnings: Vec<String>,
     tests: TestResults,
@@ -103,6 +104,7 @@ impl Args {
         let client = self.client.as_deref();
         let replay = (!self.log.is_empty()).then(|| authoring::replay(gate, client, &self.log));
         Ok(Report {
+            policy_sha256: gate.digest(),
             counts: Counts::of(config),
             warnings: [gate.warnings.clone(), authoring::warnings(&config.policy)].concat(),
             tests: authoring::run_tests(gate)?,
@@ -181,7 +183,7 @@ fn replay_lines(replay: &Replay) -> Vec<String> {
     for (count, label) in [
         (replay.unlisted, "Changed, but too many to list"),
         (replay.skipped, "Refused by checks that a log cannot repeat"),
-        (replay.unreadable_lines, "Unreadable lines"),
+        (replay.missing, "Unreadable or omitted records"),
     ] {
         if count > 0 {
             totals += &format!(" {label}: {count}.");

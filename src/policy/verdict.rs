@@ -278,7 +278,7 @@ impl Rule {
 
 impl Refusal {
     fn with_message(mut self, message: Option<&str>) -> Self {
-        if let Some(message) = message {
+        if let Some(message) = message.filter(|message| !message.is_empty()) {
             self.detail = format!("{}: {message}", self.detail);
         }
         self

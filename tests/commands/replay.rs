@@ -204,6 +204,16 @@ fn a_long_list_is_cut_and_the_counts_are_not() {
 }
 
 #[test]
+fn a_log_of_the_first_release_is_replayed_and_learned_from() {
+    let home = Home::new();
+    home.write("log.jsonl", include_str!("../audit/released/log.jsonl"));
+    let empty = replay(&home, "", &[]);
+    assert!(empty.code == Some(1) && !empty.stdout.contains("Unreadable"), "{empty:?}");
+    let learned = succeeded(home.run(&["learn", "--log", "log.jsonl", "--out", "out.toml"]));
+    assert!(learned.stderr.contains("egressgate: learned "), "{learned:?}");
+}
+
+#[test]
 fn a_file_that_is_no_log_never_passes() {
     let home = Home::new();
     for (text, cause) in [

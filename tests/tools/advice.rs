@@ -37,6 +37,8 @@ fn the_summary_points_to_the_administrator() {
             "",
             "The managed policy denies",
         ),
+        ("network.allowed_domains = ['a.test']\nmodels = { apis = { 'a.test' = 'openai' }, allowed = ['small'] }",
+         r#"-H content-type:application/json -d '{"model":"large"}' --request-target http://a.test/v1/responses"#, "The managed policy denies"),
         ("network.mode = 'limited'", "-d x", "allows only reading"),
         (
             "rules = [{ hosts = ['a.test'], action = 'ask' }]",

@@ -2,6 +2,7 @@
 
 use crate::policy::{Action, Policy, Probe};
 use crate::tools::report::Refusal;
+use crate::util::paths::MANAGED_POLICY;
 
 use super::remedy::{Remedy, destination};
 
@@ -34,6 +35,7 @@ pub(super) fn obstacle(refusal: &Refusal, policy: &Policy) -> Option<Remedy> {
     let (only, limited) = (policy.managed_only, policy.limited_by_managed);
     let advice = match refusal.reason.as_str() {
         "denied" if policy.managed_denial(target, request).is_some() => DENIES,
+        "operation_denied" | "budget_exceeded" if is_managed(&refusal.rule) => DENIES,
         "certificate_rejected" if only || limited => NO_TUNNEL,
         "method_not_allowed" | "unknown_protocol" if limited => LIMITED,
         "method_not_allowed" | "unknown_protocol" | "private_address" | "operation_denied"
@@ -50,4 +52,9 @@ pub(super) fn obstacle(refusal: &Refusal, policy: &Policy) -> Option<Remedy> {
         _ => return None,
     };
     Some(Remedy::Advice(advice))
+}
+
+/// A rule's label ends with its file, which for a drop-in starts as the main file's name does.
+fn is_managed(label: &str) -> bool {
+    label.contains(&format!("({}", MANAGED_POLICY.trim_end_matches("toml")))
 }

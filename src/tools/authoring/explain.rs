@@ -139,7 +139,9 @@ fn inspect(config: &Config, probe: &Probe, carried: Option<&[String]>) -> Result
     let Some(required) = serving().find(|credential| credential.required) else {
         return Ok(());
     };
+    let mut anonymous = serving().filter_map(|credential| credential.anonymous.as_ref());
     match carried {
+        _ if anonymous.any(|paths| paths.surely_matches(request)) => Ok(()),
         Some([]) => {
             let detail = format!("requests to this host must carry {}", required.label());
             Err(Refusal::new(Reason::ForeignCredential, detail).by(&label(required)))
@@ -153,7 +155,7 @@ fn inspect(config: &Config, probe: &Probe, carried: Option<&[String]>) -> Result
 /// Whether the request may carry this credential's alias.
 fn usable(config: &Config, credential: &CredentialSpec, probe: &Probe) -> Result<(), Refusal> {
     let request = &probe.request;
-    let problem = if !(credential.hosts.iter()).any(|host| host.matches(request.target())) {
+    let problem = if !credential.serves(request.target()) {
         "is not for this host"
     } else if !probe.is_secure {
         "is sent only over HTTPS"

@@ -45,7 +45,7 @@ pub(crate) fn learn_from_log(
     );
     if unread > 0 {
         tracing::warn!(
-            "lines of {} that could not be read: {unread}",
+            "records of {} that are unreadable or were omitted: {unread}",
             log.display()
         );
     }

@@ -45,7 +45,7 @@ pub(super) enum Recorded {
 const MAX_OPEN: usize = 10_000;
 
 /// Calls `visit` once for each request in the log at `path`, or in standard input for `-`.
-/// Returns how many lines could not be read.
+/// Returns how many lines could not be read, and records were never written.
 pub(super) fn read_requests(
     path: &Path,
     mut visit: impl FnMut(Logged),
@@ -57,7 +57,7 @@ pub(super) fn read_requests(
         false => Box::new(BufReader::new(File::open(path).map_err(unreadable)?)),
     };
     let mut open = HashMap::<String, Logged>::new();
-    let (mut has_records, mut is_newer, mut unread) = (false, false, 0);
+    let (mut has_records, mut is_newer, mut unread) = (false, false, 0_u64);
     read_records(log, |_, record| {
         has_records |= record.is_ok();
         match record.map(|record| record.event) {
@@ -67,7 +67,7 @@ pub(super) fn read_requests(
                 // Of the decisions with one id, the last counts.
                 open.remove(decision.id);
                 match Logged::from(decision) {
-                    None => unread += u64::from(!decision.is_refusal()),
+                    None => unread = unread.saturating_add(u64::from(!decision.is_refusal())),
                     Some(logged) if decision.is_refusal() => visit(logged),
                     Some(logged) => drop(open.insert(decision.id.into(), logged)),
                 }
@@ -75,9 +75,10 @@ pub(super) fn read_requests(
                     open.drain().for_each(|(_, logged)| visit(logged));
                 }
             }
+            Ok(Event::Omitted(omitted)) => unread = unread.saturating_add(omitted.records),
             Ok(_) => {}
             Err(Fault::Newer) => is_newer = true,
-            Err(_) => unread += 1,
+            Err(_) => unread = unread.saturating_add(1),
         }
     })
     .map_err(unreadable)?;
@@ -113,7 +114,12 @@ impl Logged {
     }
 
     fn from(decision: &Decision<'_>) -> Option<Self> {
-        let is_http = matches!(decision.protocol, Protocol::Http | Protocol::Https);
+        let protocol = match decision.protocol {
+            // It ended in its handshake, before any request.
+            Protocol::Http | Protocol::Https if decision.method.is_none() => Protocol::Tcp,
+            protocol => protocol,
+        };
+        let is_http = matches!(protocol, Protocol::Http | Protocol::Https);
         let (method, path) = match is_http {
             true => (decision.method?.parse().ok()?, decision.path.unwrap_or("/")),
             false => (Method::CONNECT, "/"),
@@ -131,7 +137,7 @@ impl Logged {
             },
             was: Recorded::of(decision),
             reason: decision.reason.into(),
-            protocol: decision.protocol,
+            protocol,
             credentials: decision.credentials.into(),
         })
     }

@@ -19,7 +19,8 @@ pub(crate) struct Replay {
     pub(crate) lost: u64,
     /// Refused for something that a log does not hold.
     pub(crate) skipped: u64,
-    pub(crate) unreadable_lines: u64,
+    /// Lines that are no record, and records that the gate only counted.
+    pub(crate) missing: u64,
     /// Changed requests beyond [`MAX_CHANGES`].
     pub(crate) unlisted: u64,
     /// The lost ones first.
@@ -59,7 +60,7 @@ pub(crate) fn replay(
     let mut replay = Replay::default();
     let mut groups = [BTreeMap::new(), BTreeMap::new()];
     for log in logs {
-        replay.unreadable_lines += read_requests(log, |logged| {
+        let missing = read_requests(log, |logged| {
             let client = logged.client.as_deref().or(only);
             if only.is_some() && client != only {
                 return;
@@ -90,6 +91,7 @@ pub(crate) fn replay(
             }
             *count += 1;
         })?;
+        replay.missing = replay.missing.saturating_add(missing);
     }
     let changes = groups.into_iter().flatten();
     replay.changes =

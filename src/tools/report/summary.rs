@@ -98,6 +98,8 @@ pub struct Refusal {
     pub operation: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub detail: String,
+    #[serde(skip)]
+    pub rule: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub client_name: String,
     pub count: u64,

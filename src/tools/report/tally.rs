@@ -136,6 +136,7 @@ impl Tally {
                 path: text(decision.path),
                 operation: text(decision.operation),
                 detail: text(decision.detail),
+                rule: text(decision.rule),
                 client_name: text(decision.client_name),
                 count: 0,
             })

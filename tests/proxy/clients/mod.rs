@@ -3,6 +3,7 @@
 mod identity;
 mod isolation;
 mod reloading;
+mod services;
 
 use crate::proxy::fixture::*;
 use crate::support::*;
