@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::config::Config;
 use crate::tools::authoring::{self, Offer};
 use crate::util::paths::{PROJECT_POLICY, user_policy};
 
@@ -29,11 +30,16 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
+    let managed = Config::managed()?.policy;
     let can_ask = io::stdin().is_terminal();
     let mut offers = Vec::new();
     for registries in runtime.block_on(authoring::registries()) {
         let hosts = Vec::from_iter(registries.hosts()).join(", ");
         let finding = format!("{} downloads from {hosts}", registries.manager);
+        if let Some(obstacle) = authoring::managed_obstacle(&managed, &registries.hosts()) {
+            eprintln!("{finding}: not offered, as {obstacle}");
+            continue;
+        }
         let accepted = if can_ask && !args.yes {
             eprint!("{finding}. Allow that? [y/N] ");
             let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
@@ -55,7 +61,9 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if offers.iter().any(|offer| offer.accepted) {
         eprintln!("A mirror on a private network also needs its range in allowed_networks.");
     }
-    authoring::save(&out, &authoring::starter(&offers), args.force)?;
+    let notice = authoring::managed_notice(&managed);
+    eprint!("{}", notice.replace("\n# ", "\n").trim_start_matches("# "));
+    authoring::save(&out, &(notice + &authoring::starter(&offers)), args.force)?;
     eprintln!("{}", authoring::how_to_use(&out));
     Ok(ExitCode::SUCCESS)
 }

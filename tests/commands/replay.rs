@@ -208,9 +208,15 @@ fn a_log_of_the_first_release_is_replayed_and_learned_from() {
     let home = Home::new();
     home.write("log.jsonl", include_str!("../audit/released/log.jsonl"));
     let empty = replay(&home, "", &[]);
-    assert!(empty.code == Some(1) && !empty.stdout.contains("Unreadable"), "{empty:?}");
+    assert!(
+        empty.code == Some(1) && !empty.stdout.contains("Unreadable"),
+        "{empty:?}"
+    );
     let learned = succeeded(home.run(&["learn", "--log", "log.jsonl", "--out", "out.toml"]));
-    assert!(learned.stderr.contains("egressgate: learned "), "{learned:?}");
+    assert!(
+        learned.stderr.contains("egressgate: learned "),
+        "{learned:?}"
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Gate, Home, Origin, Speaks, has_program};
+use crate::support::{Gate, Home, Origin, Outcome, Speaks, has_program};
 use crate::tools::expect;
 use crate::tools::managed::manage;
 
@@ -37,8 +37,11 @@ fn the_summary_points_to_the_administrator() {
             "",
             "The managed policy denies",
         ),
-        ("network.allowed_domains = ['a.test']\nmodels = { apis = { 'a.test' = 'openai' }, allowed = ['small'] }",
-         r#"-H content-type:application/json -d '{"model":"large"}' --request-target http://a.test/v1/responses"#, "The managed policy denies"),
+        (
+            "network.allowed_domains = ['a.test']\nmodels = { apis = { 'a.test' = 'openai' }, allowed = ['small'] }",
+            r#"-H content-type:application/json -d '{"model":"large"}' --request-target http://a.test/v1/responses"#,
+            "The managed policy denies",
+        ),
         ("network.mode = 'limited'", "-d x", "allows only reading"),
         (
             "rules = [{ hosts = ['a.test'], action = 'ask' }]",
@@ -49,6 +52,39 @@ fn the_summary_points_to_the_administrator() {
         fs::write("/etc/egressgate/requirements.d/10.toml", drop_in).unwrap();
         let text = summary(&home, &[], &format!("{curl} http://a.test/"), &[advice]);
         assert!(!text.contains("To allow"), "{text}");
+    }
+}
+
+#[test]
+fn init_offers_no_registry_that_could_not_be_allowed() {
+    if !manage("") {
+        return;
+    }
+    let mirror = "source.crates-io.replace-with = 'corp'\nsource.corp.registry = 'sparse+https://crates.test/'";
+    for (managed, words, is_offered) in [
+        ("", "crates.test: allowed", true),
+        (
+            "managed_allowed_domains_only = true",
+            "only the managed policy can allow",
+            false,
+        ),
+        (
+            "network.denied_domains = ['crates.test']",
+            "the managed policy denies",
+            false,
+        ),
+    ] {
+        fs::write("/etc/egressgate/requirements.toml", managed).unwrap();
+        let home = Home::new();
+        home.write(".cargo/config.toml", mirror);
+        let mut init = home.command();
+        init.env("PATH", home.path("bin")).args(["init", "--yes"]);
+        expect(Outcome::of(&mut init), 0, &[words]);
+        assert_eq!(
+            home.read("egressgate.toml").contains("crates.test"),
+            is_offered,
+            "{managed}"
+        );
     }
 }
 

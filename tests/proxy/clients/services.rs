@@ -32,7 +32,9 @@ fn a_repository_opens_only_to_the_client_that_names_it() {
         assert_eq!(f.gate.check(&["--client", team, &url(other)]).code, Some(1));
         f.denial(team, &["operation_denied"], || {
             let request = Request::get("git.test", &path(other)).port(443);
-            open(&f.gate, team, "git.test", 443).send(request.origin_form()).response();
+            open(&f.gate, team, "git.test", 443)
+                .send(request.origin_form())
+                .response();
         });
     }
 }
