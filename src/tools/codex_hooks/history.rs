@@ -59,7 +59,7 @@ impl RefusalHistory {
     }
 
     /// Notes a session, and returns whether it is new. Nothing from before its start is its own.
-    pub(super) fn meet(&self, id: &str, is_starting: bool) -> bool {
+    pub(super) fn register(&self, id: &str, is_starting: bool) -> bool {
         let mut sessions = self.sessions.lock();
         if sessions.iter().any(|session| session.id == id) {
             return false;
@@ -76,7 +76,7 @@ impl RefusalHistory {
     }
 
     /// The session's refusals that it has not heard of. `command` includes the command's output.
-    pub(super) fn news(&self, id: &str, command: &str) -> Vec<Refused> {
+    pub(super) fn take_untold(&self, id: &str, command: &str) -> Vec<Refused> {
         let mut sessions = self.sessions.lock();
         let Some(session) = sessions.iter_mut().find(|session| session.id == id) else {
             return Vec::new();
@@ -99,7 +99,7 @@ impl RefusalHistory {
             .split(is_separator)
             .map(|w| w.trim_matches('.'))
             .collect();
-        let mut news = Vec::new();
+        let mut relevant = Vec::new();
         for (number, at, mut refused) in untold {
             // A shared port does not say which program connected, so a session learns only of a
             // host, and a path, that it has named itself.
@@ -114,9 +114,9 @@ impl RefusalHistory {
                     .take_if(|path| !command.contains(path.as_str()));
             }
             session.told.insert(number);
-            news.push(refused);
+            relevant.push(refused);
         }
-        news
+        relevant
     }
 
     fn is_in_audience(&self, client: &str) -> bool {

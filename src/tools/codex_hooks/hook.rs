@@ -31,12 +31,13 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_END: usize = 32 << 10;
 const MAX_SHOWN: usize = 10;
 /// Refusals that are not the policy's doing.
-const FAULTS: [&str; 6] = [
+const FAULTS: [&str; 7] = [
     "bad_request",
     "certificate_rejected",
     "duplicate_host",
     "host_mismatch",
     "log_unavailable",
+    "reviewer_unavailable",
     "overloaded",
 ];
 
@@ -65,11 +66,11 @@ pub(crate) fn answer(input: impl Read) -> anyhow::Result<Option<Value>> {
     server.write_all((serde_json::to_string(&query)? + "\n").as_bytes())?;
     let mut reply = String::new();
     BufReader::new(server.take(MAX_LINE)).read_line(&mut reply)?;
-    let news: Vec<Refused> = serde_json::from_str(&reply).context("the gate gave no answer")?;
-    Ok((!news.is_empty()).then(|| {
+    let refusals: Vec<Refused> = serde_json::from_str(&reply).context("the gate gave no answer")?;
+    Ok((!refusals.is_empty()).then(|| {
         json!({ "hookSpecificOutput": {
             "hookEventName": event.hook_event_name,
-            "additionalContext": words(&news),
+            "additionalContext": words(&refusals),
         }})
     }))
 }
@@ -104,9 +105,9 @@ fn ends(value: &Value) -> String {
 }
 
 /// A path can be chosen by any code that the command ran, so each refusal stays quoted data.
-fn words(news: &[Refused]) -> String {
+fn words(refusals: &[Refused]) -> String {
     let mut distinct: Vec<&Refused> = Vec::new();
-    for refused in news {
+    for refused in refusals {
         if !distinct.contains(&refused) {
             distinct.push(refused);
         }
@@ -125,7 +126,10 @@ fn words(news: &[Refused]) -> String {
     if distinct.len() > MAX_SHOWN {
         lines.push(format!("It refused {} more.", distinct.len() - MAX_SHOWN));
     }
-    if news.iter().any(|r| !FAULTS.contains(&r.reason.as_str())) {
+    if refusals
+        .iter()
+        .any(|r| !FAULTS.contains(&r.reason.as_str()))
+    {
         lines.push(
             "This is the sandbox's network policy, not a fault, so retrying will not help. \
              If you need this access, ask your user to allow it. Do not look for a way round."

@@ -51,41 +51,43 @@ pub(super) struct Query {
 
 pub(super) const VERSION: u32 = 1;
 pub(super) const MAX_LINE: u64 = 1 << 20;
-/// Inquiries are served one at a time, so that a workload cannot pile them up.
+/// Queries are served one at a time, so that a workload cannot pile them up.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// A workload has no use for more ids, and could otherwise fill the disk with them.
-const MAX_TIES: usize = 64;
+const MAX_SESSION_IDS: usize = 64;
 
-type Tie = Arc<dyn Fn(&str) + Send + Sync>;
+type OnSession = Arc<dyn Fn(&str) + Send + Sync>;
 
 impl HookServer {
-    /// Starts to collect `gate`'s refusals. `tie` is given each Codex session's id, which has at
+    /// Starts to collect `gate`'s refusals. `on_session` is given each Codex session's id, which has at
     /// most 64 letters, digits, `-` and `_`, and may block. It must be called inside a runtime.
     pub fn open(
         gate: &Gate,
         audience: Audience,
-        tie: impl Fn(&str) + Send + Sync + 'static,
+        on_session: impl Fn(&str) + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
-        let (path, folder, max_ties) = match audience {
+        let (path, folder, max_ids) = match audience {
             // The state folder is hidden from a workload.
             Audience::Workload => {
                 let folder = RunFolder::new()?;
-                (folder.path().join("socket"), Some(folder), MAX_TIES)
+                (folder.path().join("socket"), Some(folder), MAX_SESSION_IDS)
             }
             Audience::Listener(address) => (socket_of(address)?, None, usize::MAX),
         };
         paths::create_private_dir(path.parent().unwrap_or(&path))?;
         let (listener, claim) = control::bind(&path)?;
         let path = match &folder {
-            Some(folder) if rustix::process::geteuid().is_root() => lend(&path, folder.path())?,
+            Some(folder) if rustix::process::geteuid().is_root() => {
+                share_by_secret_name(&path, folder.path())?
+            }
             _ => path,
         };
         let history = Arc::new(RefusalHistory::new(audience));
         gate.audit().observe(history.clone());
         let handler = QueryHandler {
             history,
-            tie: Arc::new(tie),
-            ties_left: max_ties,
+            on_session: Arc::new(on_session),
+            ids_left: max_ids,
         };
         Ok(Self {
             path,
@@ -103,22 +105,22 @@ impl HookServer {
 
 struct QueryHandler {
     history: Arc<RefusalHistory>,
-    tie: Tie,
-    ties_left: usize,
+    on_session: OnSession,
+    ids_left: usize,
 }
 
 impl QueryHandler {
     async fn serve(mut self, listener: UnixListener) {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::time::timeout(PATIENCE, self.attend(stream)).await),
+                Ok((stream, _)) => drop(tokio::time::timeout(PATIENCE, self.answer(stream)).await),
                 // Out of descriptors, for now.
                 Err(_) => tokio::time::sleep(PATIENCE).await,
             }
         }
     }
 
-    async fn attend(&mut self, mut stream: UnixStream) -> anyhow::Result<()> {
+    async fn answer(&mut self, mut stream: UnixStream) -> anyhow::Result<()> {
         let mut line = String::new();
         let mut reader = BufReader::new((&mut stream).take(MAX_LINE));
         reader.read_line(&mut line).await?;
@@ -132,13 +134,13 @@ impl QueryHandler {
             v == VERSION && (1..=64).contains(&session.len()) && session.bytes().all(is_plain)
         );
 
-        if self.history.meet(&session, command.is_none()) && self.ties_left > 0 {
-            self.ties_left -= 1;
-            let (tie, session) = (self.tie.clone(), session.clone());
-            tokio::task::spawn_blocking(move || tie(&session)).await?;
+        if self.history.register(&session, command.is_none()) && self.ids_left > 0 {
+            self.ids_left -= 1;
+            let (on_session, session) = (self.on_session.clone(), session.clone());
+            tokio::task::spawn_blocking(move || on_session(&session)).await?;
         }
-        let news = command.map(|command| self.history.news(&session, &command));
-        let mut reply = serde_json::to_vec(&news.unwrap_or_default())?;
+        let refusals = command.map(|command| self.history.take_untold(&session, &command));
+        let mut reply = serde_json::to_vec(&refusals.unwrap_or_default())?;
         reply.push(b'\n');
         Ok(stream.write_all(&reply).await?)
     }
@@ -156,7 +158,7 @@ pub(super) fn socket_of(address: SocketAddr) -> io::Result<PathBuf> {
 
 /// Root's workload is another user, so a name that only it knows takes the place of a mode.
 /// The kernel lists the name that was bound for all to see, and not the new one.
-fn lend(socket: &Path, folder: &Path) -> io::Result<PathBuf> {
+fn share_by_secret_name(socket: &Path, folder: &Path) -> io::Result<PathBuf> {
     let path = folder.join(crate::util::random_tag(20));
     fs::rename(socket, &path)?;
     fs::set_permissions(&path, Permissions::from_mode(0o666))?;
