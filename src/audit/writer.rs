@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::omissions::Omissions;
 use super::queue::{MAX_BACKLOG, Queue, Ticket};
 use super::{Event, Observer, OmissionCause, Record, VERSION};
+use crate::util::text::printable_json;
 
 pub(super) struct Writer {
     pub(super) session: String,
@@ -29,9 +30,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 impl Writer {
     pub(super) fn new(queue: Arc<Queue>, session: &str) -> Arc<Self> {
+        // Escaped now, so that escaping a whole line never moves the place of `seq`.
+        let quoted = printable_json(&serde_json::json!(session).to_string());
         Arc::new(Self {
             session: session.into(),
-            session_fields: format!("\",\"session\":{},\"seq\":", serde_json::json!(session)),
+            session_fields: format!("\",\"session\":{quoted},\"seq\":"),
             queue,
             observers: ArcSwap::default(),
             omissions: Mutex::default(),
@@ -113,7 +116,7 @@ impl Writer {
         let split = text.len();
         serde_json::to_writer(&mut text, &event).ok()?;
         if !text.is_ascii() {
-            text = crate::util::text::printable_json(str::from_utf8(&text).ok()?).into();
+            text = printable_json(str::from_utf8(&text).ok()?).into();
         }
         let (common, own) = text.split_at(split);
         let own = own.strip_prefix(b"{")?;
