@@ -22,14 +22,20 @@ pub(super) struct Args {
     /// Try the sandbox for this user, as `run --user` would
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
     /// Only print the AppArmor profile that this binary needs on Ubuntu
     #[arg(long)]
     apparmor_profile: bool,
 }
 
+#[derive(serde::Serialize)]
+#[serde(tag = "status", content = "message", rename_all = "lowercase")]
 enum Finding {
     Ok(String),
     Warning(String),
+    #[serde(rename = "failed")]
     Failure(String),
 }
 
@@ -38,10 +44,16 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         print!("{}", sandbox::apparmor_profile()?);
         return Ok(ExitCode::SUCCESS);
     }
+    let policy = policy(&args.sources);
+    // The trial needs no project, and must not leave one a private home.
+    std::env::set_current_dir("/")?;
     let mut findings = isolation(args.user);
-    findings.extend(policy(&args.sources));
+    findings.extend(policy);
     findings.push(launch::runtime()?.block_on(codex()));
-    for finding in &findings {
+    if args.json {
+        println!("{}", serde_json::json!({ "v": 1, "findings": findings }));
+    }
+    for finding in findings.iter().filter(|_| !args.json) {
         let (label, text) = match finding {
             Finding::Ok(text) => ("ok", text),
             Finding::Warning(text) => ("warning", text),

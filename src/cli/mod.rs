@@ -13,6 +13,7 @@ mod env;
 mod generate;
 mod health;
 mod help;
+mod homes;
 mod import;
 mod init;
 mod launch;
@@ -90,6 +91,8 @@ enum Command {
     Learn(learn::Args),
     /// Convert another sandbox's network settings
     Import(import::Args),
+    /// List or remove the private homes of `run`
+    Homes(homes::Args),
     /// Check that this machine can isolate a workload
     Doctor(doctor::Args),
     /// Relay standard input and output through the gate, as ssh's ProxyCommand
@@ -144,6 +147,7 @@ pub fn main() -> ExitCode {
         Command::Init(args) => init::run(args),
         Command::Learn(args) => learn::run(args),
         Command::Import(args) => import::run(args),
+        Command::Homes(args) => homes::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Connect(args) => connect::run(args),
         Command::CodexHooks(args) => codex_hooks::run(args),

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::OpenOptions;
 use std::io::{ErrorKind, Write};
+use std::num::NonZeroU16;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -17,7 +18,7 @@ use crate::proxy::tls::Authority;
 use crate::sandbox::{Ending, Outcome, signal};
 use crate::tools::codex_hooks::SOCKET_VARIABLE;
 use crate::util::text::printable;
-use crate::workload::run::{GeneratedFile, Job, Runner};
+use crate::workload::run::{GeneratedFile, Job, Plan, Runner};
 
 const REFUSED: u8 = 3;
 pub(super) const GATE_FAILED: u8 = 125;
@@ -25,12 +26,16 @@ const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 #[derive(clap::Args)]
+#[command(mut_arg("command", |command| command.required(false).required_unless_present("show")))]
 pub(super) struct Args {
     #[command(flatten)]
     options: launch::Options,
     /// Exit with 3 if the command succeeds but a request was refused
     #[arg(long)]
     fail_on_deny: bool,
+    /// Print what the command would be given and what is withheld, and run nothing
+    #[arg(long, conflicts_with_all = ["no_isolation"])]
+    show: bool,
     #[command(flatten)]
     workload: Workload,
 }
@@ -41,6 +46,18 @@ pub(super) struct Workload {
     /// Who the command runs as, when root starts it [default: sudo's caller, or an unused id]
     #[arg(long, value_name = "NAME", conflicts_with = "no_isolation")]
     pub(super) user: Option<String>,
+    /// Share this file or folder read-only
+    #[arg(long, value_name = "PATH", conflicts_with = "no_isolation")]
+    pub(super) read: Vec<PathBuf>,
+    /// Share this file or folder read-write
+    #[arg(long, value_name = "PATH", conflicts_with = "no_isolation")]
+    pub(super) write: Vec<PathBuf>,
+    /// Pass this variable although it looks secret
+    #[arg(long, value_name = "NAME", value_parser = variable_name)]
+    pub(super) env: Vec<String>,
+    /// Open this port of the command's on the host's loopback
+    #[arg(long, value_name = "PORT", conflicts_with = "no_isolation")]
+    pub(super) publish: Vec<NonZeroU16>,
     /// Only set the proxy variables, which the command is free to ignore
     #[arg(long)]
     pub(super) no_isolation: bool,
@@ -55,10 +72,16 @@ pub(super) struct Finished {
     pub(super) outcome: anyhow::Result<Outcome>,
     /// As it was at the end.
     pub(super) config: Arc<Config>,
+    /// What the summary says whatever the command did.
+    remarks: Vec<String>,
     pub(super) log: PathBuf,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.show {
+        let config = args.options.sources.load()?;
+        return super::generate::print(args.workload.plan(&config)?.describe(&config)?);
+    }
     let tracker = Arc::new(Tracker::default());
     let finished = (args.options.sources.load().map_err(Into::into)).and_then(|config| {
         args.workload
@@ -71,13 +94,12 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
             return Ok(GATE_FAILED.into());
         }
     };
+    let notices = finished.outcome.iter().flat_map(|outcome| &outcome.notices);
+    let notices = Vec::from_iter(notices.chain(&finished.remarks).cloned());
     let closing = Closing {
         summary: tracker.summary(),
         policy: &finished.config.policy,
-        notices: finished
-            .outcome
-            .as_ref()
-            .map_or(&[], |outcome| &outcome.notices),
+        notices: &notices,
         log: &finished.log,
     };
     if finished.command_ran() || closing.summary.records > 0 {
@@ -91,7 +113,30 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if fails_on_refusal { REFUSED } else { code }.into())
 }
 
+fn variable_name(text: &str) -> Result<String, &'static str> {
+    (!text.contains('='))
+        .then(|| text.into())
+        .ok_or("give only the name, and set the variable before `egressgate`")
+}
+
 impl Workload {
+    fn plan(&self, config: &Config) -> anyhow::Result<Plan> {
+        let mut settings = config.sandbox.clone();
+        for (paths, flags) in [
+            (&mut settings.visible_paths, &self.read),
+            (&mut settings.writable_paths, &self.write),
+        ] {
+            for path in flags {
+                paths.push(std::path::absolute(path)?);
+            }
+        }
+        settings.pass_env.extend_from_slice(&self.env);
+        settings
+            .publish
+            .extend(self.publish.iter().map(|port| port.get()));
+        Plan::new(self.user.as_deref(), settings)
+    }
+
     /// Runs the command behind a gate of its own. The process must have no other thread yet.
     pub(super) fn execute(
         &self,
@@ -103,7 +148,17 @@ impl Workload {
         // Dropped last, so that the kernel takes the namespaces apart while the gate closes.
         let mut runner = match self.no_isolation {
             true => Runner::unisolated(),
-            false => Runner::isolated(self.user.as_deref(), &config)?,
+            false => {
+                let plan = self.plan(&config)?;
+                for warning in plan
+                    .warnings
+                    .iter()
+                    .filter(|_| options.command_name != Some("doctor"))
+                {
+                    say(&format!("egressgate: {}\n", printable(warning)));
+                }
+                Runner::isolated(plan, &config)?
+            }
         };
         let runtime = launch::runtime()?;
         let finished = runtime.block_on(async {
@@ -156,6 +211,7 @@ impl Workload {
             Ok(Finished {
                 outcome,
                 config: gate.config(),
+                remarks: runner.remarks().into(),
                 log,
             })
         });

@@ -1,10 +1,15 @@
 //! Namespaces for one command. It takes a plain description, and hands back listening sockets.
 
+// Elsewhere than on Linux, nothing reads the description.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
+mod identity;
 #[cfg(target_os = "linux")]
 mod linux;
 pub(crate) mod signal;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
+mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -13,10 +18,16 @@ use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use identity::{Identity, IdentityKind};
 #[cfg(target_os = "linux")]
-pub(crate) use linux::{Paths, Sandbox, apparmor_profile, original_destination};
+use linux::find_account;
+#[cfg(target_os = "linux")]
+pub(crate) use linux::{Sandbox, apparmor_profile, original_destination};
+#[cfg(not(target_os = "linux"))]
+use unsupported::find_account;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use unsupported::{Sandbox, apparmor_profile, original_destination};
+pub(crate) use view::{Cover, File, Mount, MountKind, Repository, Rule, Start, View};
 
 /// The source of captured connections: the first address of 198.18.0.0/15, which is never routed.
 pub(crate) const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);

@@ -1,17 +1,23 @@
-//! Stands in for the sandbox on systems that have no namespaces.
+//! The sandbox's interface on systems that have no namespaces.
 
 use std::io;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
 
-use super::{Job, Outcome};
-use crate::config::Config;
-use crate::proxy::pipeline::Gate;
+use super::{Identity, Network, Outcome, Role, Start, View};
 
-pub(super) enum Sandbox {}
+pub(crate) enum Sandbox {}
 
 impl Sandbox {
-    pub(super) fn fork(_: Option<&str>, _: &Config) -> anyhow::Result<Self> {
+    pub(crate) fn fork(_: &Identity, _: &View, _: &Network) -> anyhow::Result<Self> {
+        Self::refuse()
+    }
+
+    pub(crate) fn check() -> anyhow::Result<()> {
+        Self::refuse()
+    }
+
+    fn refuse<T>() -> anyhow::Result<T> {
         anyhow::bail!(
             "cannot isolate the command: that needs Linux namespaces.\n\
              Run it in a Linux virtual machine, or in a container with `egressgate serve` as a sidecar.\n\
@@ -19,14 +25,29 @@ impl Sandbox {
         )
     }
 
-    pub(super) async fn run(
-        &mut self,
-        _: &Arc<Gate>,
-        _: &Job,
-        _: &[PathBuf],
-    ) -> anyhow::Result<Outcome> {
+    pub(crate) fn listeners(&self) -> anyhow::Result<Vec<(Role, OwnedFd)>> {
         match *self {}
     }
+
+    pub(crate) fn start(&self, _: &Start) {}
+
+    pub(crate) fn signal(&self, _: i32) {}
+
+    pub(crate) fn tcp_socket(&self, _: SocketAddr) -> io::Result<OwnedFd> {
+        match *self {}
+    }
+
+    pub(crate) fn wait(&self) -> anyhow::Result<Outcome> {
+        match *self {}
+    }
+}
+
+pub(super) fn find_account(_: &str) -> Option<Identity> {
+    None
+}
+
+pub(crate) fn original_destination(_: impl AsFd, local: SocketAddr) -> io::Result<SocketAddr> {
+    Ok(local)
 }
 
 pub(crate) fn apparmor_profile() -> io::Result<String> {

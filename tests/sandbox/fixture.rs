@@ -49,6 +49,8 @@ pub struct Fixture {
     /// Holds the binary, since the build folder may be closed to the user.
     pub tools: TempDir,
     variables: Vec<(String, String)>,
+    /// Unless this is `None`, [`Fixture::command`] has the test's folder as its project, and this as its home.
+    other_home: Option<TempDir>,
 }
 
 /// A run in the background, whose script has reached its `read`.
@@ -105,10 +107,18 @@ impl Fixture {
             setup: Gate::with(policy),
             tools: TempDir::with_prefix("tools-").unwrap(),
             variables: Vec::new(),
+            other_home: Some(TempDir::with_prefix("home-").unwrap()),
         };
         fs::set_permissions(fixture.tools.path(), fs::Permissions::from_mode(0o755)).unwrap();
         fixture.borrow_tool(env!("CARGO_BIN_EXE_egressgate").as_ref());
         fixture
+    }
+
+    /// Makes [`Fixture::command`] start in `project`, with the test's folder as its home.
+    pub fn in_project(mut self) -> Self {
+        fs::create_dir_all(self.home.path("project")).unwrap();
+        self.other_home = None;
+        self
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
@@ -170,6 +180,10 @@ impl Fixture {
             .arg(self.config_path())
             .arg("--log")
             .arg(self.log_path());
+        match &self.other_home {
+            Some(home) => command.env("HOME", home.path()),
+            None => command.current_dir(self.home.path("project")),
+        };
         command.args(flags).arg("--").args(words);
         command
     }

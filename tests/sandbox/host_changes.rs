@@ -3,34 +3,32 @@
 use crate::sandbox::fixture::Fixture;
 
 #[test]
-fn a_read_only_file_that_the_host_replaces_is_protected_again() {
-    needs!();
-    let fixture = Fixture::new("");
-    fixture.home.write(".bashrc", "old");
-    let script = "pause; while test -w .bashrc; do sleep 0.01; done; cat .bashrc; ! rm -f .bashrc";
-    let mut run = fixture.start("out", script);
-    fixture.host("echo new >draft; mv draft .bashrc");
-    assert!(run.resume().await_exit().success());
-    assert!(run.output().contains("new\n") && run.output().contains("The host replaced"));
-    assert_eq!(fixture.home.read(".bashrc"), "new\n");
+fn a_file_that_the_host_makes_or_replaces_is_protected_again() {
+    needs!("bwrap");
+    for wrapper in ["", "bwrap --dev-bind / /"] {
+        let fixture = Fixture::new(
+            "sandbox = { read_only_paths = ['job.yml'], hidden_paths = ['.env', 'later'] }",
+        );
+        fixture.host("echo old | tee job.yml .env");
+        let script = "echo paused; read -r _; while test -w job.yml -o -s .env -o -e later/key; do sleep 0.01; done; cat job.yml; ! rm -f job.yml";
+        let mut run = fixture.start("out", &format!("{wrapper} sh -c '{script}'"));
+        fixture.host("for name in job.yml .env; do echo new >draft; mv draft $name; done; mkdir later; touch later/key");
+        assert!(run.resume().await_exit().success());
+        assert!(
+            run.output().contains("new\n") && run.output().contains("job.yml was made or replaced")
+        );
+        assert_eq!(fixture.host("cat job.yml .env"), "new\nnew\n");
+    }
 }
 
 #[test]
-fn the_run_stops_where_protection_cannot_be_kept() {
-    needs!("bwrap");
-    let nested = "bwrap --dev-bind / / sh -c 'echo paused; sleep 60'";
-    for (script, change) in [
-        ("pause", "echo new >draft; mv draft .netrc"),
-        ("pause", "rm .bashrc"),
-        (nested, "echo new >draft; mv draft .bashrc"),
-    ] {
-        let fixture = Fixture::new("");
-        fixture.host("echo old | tee .bashrc .netrc");
-        let mut run = fixture.start("out", script);
-        fixture.host(change);
-        assert_eq!(run.await_exit().code(), Some(125), "{change}");
-        assert!(run.output().contains("the run was stopped: the host re"));
-    }
+fn removing_a_protected_file_does_not_stop_the_run() {
+    needs!();
+    let fixture = Fixture::new("sandbox.read_only_paths = ['job.yml']");
+    fixture.home.write("job.yml", "");
+    let mut run = fixture.start("out", "pause; sleep 0.3");
+    fixture.host("rm job.yml");
+    assert!(run.resume().await_exit().success());
 }
 
 #[test]
@@ -52,29 +50,16 @@ fn changes_inside_a_protected_folder_need_no_stop() {
 }
 
 #[test]
-fn a_credential_store_that_appears_is_hidden() {
-    needs!();
-    let fixture = Fixture::new("");
-    let mut run = fixture.start(
-        "out",
-        "pause; while test -e .aws/credentials; do sleep 0.01; done; test -d .aws",
-    );
-    fixture.host("mkdir .aws; echo key >.aws/credentials");
-    assert!(run.resume().await_exit().success());
-}
-
-#[test]
-fn parallel_runs_share_placeholders_and_ports() {
+fn parallel_runs_share_a_home_and_each_has_its_own_ports() {
     needs!("python3");
-    let fixture = Fixture::new("");
-    let script = "python3 -c 'import socket, sys; s = socket.create_server((\"\", 8000)); print(\"paused\", flush=True); sys.stdin.read()' && ! touch .zshrc";
-    let (mut first, mut second) = (
+    let fixture = Fixture::new("").in_project();
+    let script = "touch ~/$$-$(date +%N); python3 -c 'import socket, sys; s = socket.create_server((\"\", 8000)); print(\"paused\", flush=True); sys.stdin.read()' && test $(ls ~ | grep -c -) = 2";
+    let runs = [
         fixture.start("first", script),
         fixture.start("second", script),
-    );
-    assert!(first.resume().await_exit().success());
-    assert!(second.resume().await_exit().success());
-    assert_eq!(fixture.host("find . -type l"), "");
-    fixture.host("for i in 1 2 3 4 5 6; do (for j in 1 2 3; do egressgate run -- true || touch failed; done) & done; wait; test ! -e failed");
-    assert_eq!(fixture.host("find . -type l"), "");
+    ];
+    for mut run in runs {
+        assert!(run.resume().await_exit().success());
+    }
+    fixture.host("git init -q fresh; cd fresh; for i in 1 2 3 4 5 6; do (for j in 1 2 3; do egressgate run -- git status || touch failed; done) & done; wait; test ! -e failed");
 }

@@ -40,7 +40,7 @@ fn the_command_is_the_invoking_user_with_no_capability() {
 }
 
 #[test]
-fn root_lends_its_folders_and_nothing_else() {
+fn under_root_the_command_works_in_the_project_and_nowhere_else() {
     needs!("git");
     if !is_root() {
         return;
@@ -56,7 +56,7 @@ fn root_lends_its_folders_and_nothing_else() {
     let script = format!(
         "chmod 700 ..; touch {0}; git init -q; egressgate run -- sh -ec '
         id -un; {CAPABILITIES}; echo y >>file; touch new ~/new; git status -s
-        for path in {0} {1} ~/.ssh/id_rsa ~/.bashrc .git/config; do test ! -w $path; done
+        for path in {0} {1} ~/.ssh/id_rsa /etc; do test ! -w $path; done
         echo to a pipe >/dev/stdout' | cat",
         roots_own.display(),
         neighbour.display()
@@ -73,7 +73,38 @@ fn root_lends_its_folders_and_nothing_else() {
         outcome.stderr
     );
     assert_eq!(work.with_file_name("new").metadata().unwrap().uid(), 0);
-    assert_eq!(fixture.home.path("new").metadata().unwrap().uid(), 0);
+    assert!(!fixture.home.path("new").exists());
+}
+
+#[test]
+fn under_root_no_file_can_be_given_privileges() {
+    needs!("python3", "git");
+    if !is_root() {
+        return;
+    }
+    let fixture = Fixture::new("");
+    fixture.home.write(
+        "project/try.py",
+        crate::sandbox::fixture::python(
+            "
+open('t', 'w').close()
+for mode in 0o4755, 0o2755:
+    refused(os.chmod, 't', mode)
+    refused(os.fchmod, os.open('t', os.O_RDONLY), mode)
+    refused(os.open, 'u', os.O_CREAT, mode)
+    refused(os.mknod, 'u', 0o100000 | mode)
+assert refused(os.setxattr, 't', 'security.capability', bytes(20)) in ('ENOTSUP', 'EOPNOTSUPP')
+how = (ctypes.c_uint64 * 3)(os.O_CREAT | os.O_WRONLY, 0o4755, 0)
+assert libc.syscall(437, -100, b'empty', how, 24) >= 0
+os.write(libc.syscall(437, -100, b'filled', how, 24), b'x')
+os.chmod('t', 0o755)",
+        ),
+    );
+    let script = "cd project; git init -q; egressgate run -- sh -ec 'python3 try.py; cp -a t copy; git add t; git remote add a b'; git remote; find . -perm /6000 -o ! -uid 0";
+    assert_eq!(
+        succeeded(Outcome::of(fixture.as_caller("sh").args(["-ec", script]))),
+        "a\n"
+    );
 }
 
 #[test]

@@ -5,15 +5,20 @@
 #[macro_use]
 pub mod fixture;
 
+mod agents;
 mod capture;
 pub mod codex;
 mod doctor;
 mod files;
+mod git;
+mod git_safety;
 mod host_changes;
 mod identity;
 mod presets;
 mod process;
+mod publish;
 mod secrets;
 mod sockets;
 mod summary;
 mod terminal;
+mod view;

@@ -23,7 +23,7 @@ fn streams_and_status_pass_through() {
     let fixture = Fixture::new("");
     for flags in ["", "--no-isolation"] {
         let script = format!(
-            "echo in | egressgate run {flags} -- sh -c 'cat; echo err >&2; exit 42' 2>err || echo $?; head -1 err"
+            "mkdir -p project; cd project; echo in | egressgate run {flags} -- sh -c 'cat; echo err >&2; exit 42' 2>err || echo $?; head -1 err"
         );
         assert_eq!(fixture.host(&script), "in\n42\nerr\n");
     }
@@ -62,9 +62,11 @@ fn failures_to_start_have_a_shells_codes() {
 fn the_run_ends_with_the_command_and_takes_orphans_along() {
     needs!("flock", "setsid");
     let fixture = Fixture::new("");
-    fixture.home.write("daemon.sh", DAEMON);
+    fixture
+        .home
+        .write("project/daemon.sh", format!("cd ..; {DAEMON}"));
     assert_eq!(
-        fixture.host("egressgate run -- sh daemon.sh | cat; echo over"),
+        fixture.host("cd project; egressgate run --write .. -- sh daemon.sh | cat; echo over"),
         "over\n"
     );
     assert!(tree_is_gone(&fixture));
@@ -130,10 +132,4 @@ fn the_gates_death_ends_the_tree() {
     assert!(!tree_is_gone(&fixture));
     run.signal(Signal::KILL);
     eventually("the tree is gone", || tree_is_gone(&fixture));
-    fixture.sh("true");
-    assert_eq!(
-        fixture.host("find . -type l"),
-        "",
-        "the next run clears the placeholders"
-    );
 }

@@ -54,9 +54,10 @@ fn the_reviewers_key_is_in_no_variable() {
 fn the_gates_processes_cannot_be_looked_into() {
     needs!("python3");
     let script = "
-assert sorted(name for name in os.listdir('/proc') if name.isdigit()) == sorted(['1', str(os.getpid())])
+assert sorted(name for name in os.listdir('/proc') if name.isdigit()) == sorted(['1', '2', str(os.getpid())])
 for name in 'environ', 'mem', 'root/etc/passwd', 'fd/0':
     refused(open, f'/proc/1/{name}')
+    refused(open, f'/proc/2/{name}')
 import resource
 refused(resource.prlimit, 1, resource.RLIMIT_NOFILE, (0, 0))
 PTRACE_SEIZE, PIDFD_GETFD = 0x4206, 438
@@ -66,74 +67,50 @@ assert libc.syscall(PIDFD_GETFD, os.pidfd_open(1), 0, 0) == -1";
 }
 
 #[test]
-fn secret_files_the_state_folder_and_credential_stores_are_empty() {
+fn secret_files_the_state_folder_and_hidden_paths_are_empty() {
     needs!("bwrap");
     let fixture = Fixture::new(&format!(
-        "sandbox.hidden_paths = ['private']\n{}",
+        "sandbox.hidden_paths = ['private', '.netrc', '.config/gcloud']\n{}",
         policy("{ file = 'keys/token' }")
     ));
     let files = [
         "keys/token",
         "private/notes",
         "state/egressgate/ca.key",
-        ".ssh/id_ed25519",
         ".netrc",
-        ".git-credentials",
-        "config/gh/hosts.yml",
-        ".aws/credentials",
+        "job-key.json",
         "dotfiles/gcloud/credentials.db",
     ];
     files
         .iter()
         .for_each(|file| drop(fixture.home.write(file, SECRET)));
-    fixture
-        .home
-        .write(".npmrc", format!("//registry.test/:_authToken={SECRET}"));
-    fixture.home.write(".ssh/known_hosts", "known");
+    let key = fixture.home.path("job-key.json");
+    let fixture = fixture.env("GOOGLE_APPLICATION_CREDENTIALS", key.to_str().unwrap());
     fixture.host("mkdir .config; ln -s ../dotfiles/gcloud .config/gcloud");
     let search = format!("grep -rls {FRAGMENT} .");
-    assert_eq!(fixture.host(&search).lines().count(), files.len() + 1);
+    assert_eq!(fixture.host(&search).lines().count(), files.len());
 
     let script = format!(
         "! ln .netrc linked; ! mv keys moved; {search} || true
-        bwrap --unshare-all --uid 0 --cap-add ALL --dev-bind / / sh -c 'umount -l .ssh .netrc; mount --bind . /mnt; grep -rls {FRAGMENT} . /mnt; echo nested'
-        cat .ssh/known_hosts"
+        bwrap --unshare-all --uid 0 --cap-add ALL --dev-bind / / sh -c 'umount -l private .netrc; mount --bind . /var/tmp; grep -rls {FRAGMENT} . /var/tmp; echo nested'"
     );
-    assert_eq!(fixture.sh(&script), "nested\nknown");
+    assert_eq!(fixture.sh(&script), "nested\n");
 }
 
 #[test]
-fn visible_paths_open_default_stores_and_nothing_else() {
+fn sharing_the_whole_home_leaves_the_gates_own_files_hidden() {
     needs!();
     let fixture = Fixture::new(&format!(
-        "sandbox.visible_paths = ['.aws', '.ssh/deploy', 'state', 'token']\n{}",
+        "sandbox.visible_paths = ['~']\n{}",
         policy("{ file = 'token' }")
-    ));
-    for file in [
-        ".aws/credentials",
-        ".ssh/deploy",
-        ".ssh/id_rsa",
-        "state/egressgate/ca.key",
-        "token",
-    ] {
+    ))
+    .in_project();
+    for file in [".aws/credentials", "state/egressgate/ca.key", "token"] {
         fixture.home.write(file, SECRET);
     }
     assert_eq!(
-        fixture.sh(&format!("grep -rls {FRAGMENT} . | sort")),
-        "./.aws/credentials\n./.ssh/deploy\n"
-    );
-}
-
-#[test]
-fn a_hidden_folder_may_hold_the_trust_files_and_the_log() {
-    needs!("curl");
-    let fixture = Fixture::new("sandbox.hidden_paths = ['state']");
-    let said = fixture.host(
-        "egressgate run --config policy.toml -- sh -c 'ls state/*; curl -sS https://unlisted.test'",
-    );
-    assert!(
-        said.starts_with("ca-bundle.pem\ntruststore.jks\negressgate refused"),
-        "{said}"
+        fixture.sh(&format!("cd ~; grep -rls {FRAGMENT} . | sort")),
+        "./.aws/credentials\n"
     );
 }
 
@@ -147,8 +124,13 @@ fn a_policy_that_holds_the_upstream_proxys_password_is_hidden() {
 #[test]
 fn closing_a_folder_in_one_run_does_not_open_it_in_the_next() {
     needs!();
-    let fixture = Fixture::new("");
-    fixture.home.write(".docker/config.json", SECRET);
-    fixture.sh("chmod 0 .docker");
-    assert_eq!(fixture.sh("chmod 700 .docker; cat .docker/config.json"), "");
+    for hidden in [".docker/config.json", "**/config.json"] {
+        let fixture = Fixture::new(&format!("sandbox.hidden_paths = ['{hidden}']"));
+        fixture.home.write(".docker/config.json", SECRET);
+        fixture.sh("chmod 0 .docker");
+        assert_eq!(
+            fixture.sh("chmod 700 .docker || true; cat .docker/config.json || true"),
+            ""
+        );
+    }
 }

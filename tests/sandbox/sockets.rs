@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
-use crate::sandbox::fixture::{Fixture, disable_call, python, succeeded};
+use crate::sandbox::fixture::{Fixture, python, succeeded};
 use crate::support::{Origin, Outcome, Speaks};
 
 fn listen(fixture: &Fixture, name: &str) -> UnixListener {
@@ -31,18 +31,17 @@ fn the_hosts_sockets_cannot_be_reached_under_any_name() {
     fixture.python(
         "
 os.symlink('host.sock', 'link')
-os.link('host.sock', 'hard')
-own = unix(); own.bind('own'); own.listen()
-os.link('host.sock', 'swap'); os.rename('swap', 'own')
+refused(os.link, 'host.sock', 'hard')
+refused(os.rename, 'host.sock', 'moved')
 handle = os.open('host.sock', os.O_PATH)
 for _ in range(2):
-    for path in 'host.sock', os.path.abspath('host.sock'), 'link', 'hard', 'own', f'/proc/self/fd/{handle}':
-        assert refused(unix().connect, path) == 'EACCES', path
+    for path in 'host.sock', os.path.abspath('host.sock'), 'link', f'/proc/self/fd/{handle}':
+        assert refused(unix().connect, path) == 'ECONNREFUSED', path
     for sender in unix(socket.SOCK_DGRAM), unix(socket.SOCK_RAW), socket.socketpair(type=socket.SOCK_DGRAM)[0]:
-        assert refused(sender.connect, 'host.dgram') == 'EACCES'
-        assert refused(sender.sendto, b'x', 'host.dgram') == 'EACCES'
-        assert refused(sender.sendmsg, [b'x'], [], 0, 'host.dgram') == 'EACCES'
-    assert refused(unix().connect, '\\0' + os.environ['HOME']) == 'ECONNREFUSED'
+        assert refused(sender.connect, 'host.dgram') == 'ECONNREFUSED'
+        assert refused(sender.sendto, b'x', 'host.dgram') == 'ECONNREFUSED'
+        assert refused(sender.sendmsg, [b'x'], [], 0, 'host.dgram') == 'ECONNREFUSED'
+    assert refused(unix().connect, '\\0' + os.getcwd()) == 'ECONNREFUSED'
     add_thread()",
     );
     assert_untouched(&stream);
@@ -54,45 +53,113 @@ for _ in range(2):
 }
 
 #[test]
-fn a_socket_bound_after_the_start_is_out_of_reach() {
+fn a_socket_that_the_host_binds_later_is_covered_and_one_outside_the_project_never_connects() {
     needs!("python3");
-    let fixture = Fixture::new("");
+    let fixture = Fixture::new("sandbox.visible_paths = ['~/shown']").in_project();
     fixture.home.write(
-        "probe.py",
-        python("print(refused(unix().connect, 'late.sock'))"),
+        "project/probe.py",
+        python("for path in sys.argv[1:]: refused(unix().connect, path)"),
     );
-    let mut run = fixture.start("out", "pause; python3 probe.py");
-    let late = listen(&fixture, "late.sock");
-    fixture.host("test -w late.sock");
+    fixture.host("mkdir shown project/deep");
+    let early = listen(&fixture, "shown/early");
+    let script = "pause; python3 probe.py ~/shown/early ~/shown/late ~/late
+        while test -S late -o -S deep/relative; do sleep 0.01; done; test -e late && python3 probe.py late deep/relative";
+    let mut run = fixture.start("out", script);
+    let late = ["project/late", "shown/late", "late"].map(|name| listen(&fixture, name));
+    let server = python(
+        "server = unix(); os.chdir('project/deep'); server.bind('relative'); server.listen(); sys.stdin.read()",
+    );
+    let mut server = fixture
+        .as_user("python3")
+        .args(["-c", &server])
+        .stdin(std::process::Stdio::piped())
+        .spawn()
+        .unwrap();
+    crate::support::eventually("it is bound", || {
+        fixture.home.path("project/deep/relative").exists()
+    });
     assert!(run.resume().await_exit().success());
-    assert!(run.output().contains("EACCES"));
-    assert_untouched(&late);
+    server.wait().unwrap();
+    late.iter().chain([&early]).for_each(assert_untouched);
 }
 
 #[test]
-fn swapping_the_descriptor_during_a_call_reaches_nothing() {
+fn leftover_sockets_can_be_replaced_and_signals_disturb_no_call() {
     needs!("python3");
     let fixture = Fixture::new("");
-    let host = listen(&fixture, "host.sock");
+    (0..1100).for_each(|number| drop(listen(&fixture, &format!("{number}.sock"))));
     fixture.python(
         "
-tcp, local = socket.socket(), unix()
-slot = os.dup(tcp.fileno())
-def swap():
-    while True:
-        libc.dup2(local.fileno(), slot); libc.dup2(tcp.fileno(), slot)
-threading.Thread(target=swap, daemon=True).start()
-address = socket.AF_UNIX.to_bytes(2, sys.byteorder) + b'host.sock'
-assert all(libc.connect(slot, address, len(address)) == -1 for _ in range(1000))",
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)
+for number in range(1100):
+    path = f'{number}.sock'
+    os.unlink(path)
+    with unix() as server, unix() as client:
+        server.bind(path); server.listen(); client.connect(path)
+        assert client.getpeername() == path
+signal.setitimer(signal.ITIMER_REAL, 0)",
     );
-    assert_untouched(&host);
+}
+
+#[test]
+fn thousands_of_short_orphans_fit_under_a_low_process_limit() {
+    needs!("bash");
+    let script = "ulimit -u 256; for i in {1..2000}; do (: &); done; echo done";
+    assert_eq!(
+        succeeded(Fixture::new("").run(&[], &["bash", "-ec", script])),
+        "done\n"
+    );
+}
+
+#[test]
+fn a_parent_that_holds_a_seccomp_listener_is_no_obstacle() {
+    needs!("python3");
+    let script = python(&format!(
+        "
+import subprocess
+allow = (ctypes.c_uint64 * 1)(0x7fff0000 << 32 | 6)
+program = (ctypes.c_uint64 * 2)(1, ctypes.addressof(allow))
+assert libc.prctl(38, 1, 0, 0, 0) == 0 and libc.syscall({}, 1, 8, program) > 0
+subprocess.run(['egressgate', 'run', '--', 'echo', 'ran'], check=True)",
+        libc::SYS_seccomp
+    ));
+    assert_eq!(
+        succeeded(Outcome::of(
+            Fixture::new("").as_user("python3").args(["-c", &script])
+        )),
+        "ran\n"
+    );
+}
+
+#[test]
+fn an_allowed_socket_outside_the_project_still_works_after_its_server_restarts() {
+    needs!("python3");
+    let fixture =
+        Fixture::new("sandbox.allowed_unix_sockets = ['${XDG_RUNTIME_DIR}/agent']").in_project();
+    let first = listen(&fixture, "run/agent");
+    fixture.home.write(
+        "project/call.py",
+        python("unix().connect(os.environ['XDG_RUNTIME_DIR'] + '/agent')"),
+    );
+    let mut run = fixture.start(
+        "out",
+        "python3 call.py; pause; until python3 call.py 2>&-; do sleep 0.01; done",
+    );
+    first.accept().unwrap();
+    drop(first);
+    fixture.host("rm run/agent");
+    let second = listen(&fixture, "run/agent");
+    fixture.host("test -w run/agent");
+    assert!(run.resume().await_exit().success());
+    second.accept().unwrap();
 }
 
 #[test]
 fn an_allowed_socket_works_and_its_name_cannot_be_lent_to_another() {
     needs!("python3");
     let fixture =
-        Fixture::new("sandbox.allowed_unix_sockets = ['${HOME}/agent.sock', '$UNSET/other.sock']");
+        Fixture::new("sandbox.allowed_unix_sockets = ['agent.sock', '$UNSET/other.sock']");
     let (agent, other) = (
         listen(&fixture, "agent.sock"),
         listen(&fixture, "other.sock"),
@@ -101,7 +168,7 @@ fn an_allowed_socket_works_and_its_name_cannot_be_lent_to_another() {
         "
 client = unix(); client.connect('agent.sock'); client.sendall(b'hi')
 refused(os.rename, 'other.sock', 'agent.sock')
-assert refused(unix().connect, 'other.sock') == 'EACCES'",
+assert refused(unix().connect, 'other.sock') == 'ECONNREFUSED'",
     );
     let mut said = String::new();
     agent.accept().unwrap().0.read_to_string(&mut said).unwrap();
@@ -110,7 +177,7 @@ assert refused(unix().connect, 'other.sock') == 'EACCES'",
 }
 
 #[test]
-fn an_allowed_socket_may_be_in_a_credential_store_but_not_in_the_state_folder() {
+fn an_allowed_socket_may_not_be_in_the_state_folder() {
     needs!("python3");
     let fixture = Fixture::new("sandbox.allowed_unix_sockets = ['.gnupg/agent', 'link']");
     fixture.host("mkdir -p .gnupg state/egressgate; ln -s state/egressgate/control link");
@@ -169,9 +236,9 @@ fn the_workloads_own_sockets_work() {
         "/",
         "/",
         "--tmpfs",
-        "/mnt",
+        "/var/tmp",
         "--chdir",
-        "/mnt",
+        "/var/tmp",
         "--proc",
         "/proc",
     ];
@@ -182,7 +249,7 @@ fn the_workloads_own_sockets_work() {
 }
 
 #[test]
-fn signals_neither_repeat_nor_lose_a_send_on_any_kernel() {
+fn signals_neither_repeat_nor_lose_a_send() {
     needs!("python3");
     let script = python(
         "
@@ -200,25 +267,6 @@ assert got == [b''.join(pieces)], (len(got[0]), len(b''.join(pieces)))",
     );
     let fixture = Fixture::new("");
     succeeded(fixture.run(&[], &["python3", "-c", &script]));
-    // Linux 5.15 lacks this flag, and the means to name a thread.
-    let mut command = fixture.command(&[], &["python3", "-c", &script]);
-    let (flag, thread) = (
-        libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
-        libc::O_EXCL as u64,
-    );
-    disable_call(
-        &mut command,
-        libc::SYS_seccomp,
-        (1, flag, flag),
-        libc::EINVAL,
-    );
-    disable_call(
-        &mut command,
-        libc::SYS_pidfd_open,
-        (1, thread, thread),
-        libc::EINVAL,
-    );
-    succeeded(Outcome::of(&mut command));
 }
 
 #[test]
@@ -250,19 +298,21 @@ fn no_descriptor_is_inherited_but_the_standard_streams() {
 }
 
 #[test]
-fn a_standard_stream_that_is_a_socket_cannot_be_aimed_elsewhere() {
+fn a_standard_stream_that_is_a_socket_and_could_be_aimed_elsewhere_is_refused() {
     needs!("python3");
     let (origin, fixture) = (Origin::start(Speaks::Plain), Fixture::new(""));
     let script = format!(
         "
-inherited, address = socket.socket(fileno=0), ('127.0.0.1', {})
-assert refused(inherited.connect, address) == 'EACCES'
-assert refused(inherited.sendto, b'x', socket.MSG_FASTOPEN, address) == 'EACCES'",
+socket.socket(fileno=0).connect(('127.0.0.1', {}))",
         origin.port
     );
     let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
     let mut command = fixture.command(&[], &["python3", "-c", &python(&script)]);
-    succeeded(Outcome::of(command.stdin(OwnedFd::from(socket))));
+    let outcome = Outcome::of(command.stdin(OwnedFd::from(socket)));
+    assert!(
+        outcome.code == Some(125) && outcome.stderr.contains("is a socket"),
+        "{outcome:?}"
+    );
     origin.assert_untouched();
 }
 

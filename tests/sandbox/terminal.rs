@@ -64,9 +64,9 @@ for line in sys.stdin:
     if line == 'suspend\\n':
         signal.raise_signal(signal.SIGTSTP)
     print('heard', line)";
-    fixture.home.write("app.py", python(script));
+    fixture.home.write("project/app.py", python(script));
     let terminal = Terminal::open(&fixture);
-    terminal.enter("egressgate run -- python3 app.py");
+    terminal.enter("cd project; egressgate run -- python3 app.py");
     terminal.await_text("started on /dev/console beside ['ptmx']");
     terminal.tmux(&["resize-window", "-x", "99"]);
     terminal.await_text("columns 99");

@@ -150,6 +150,8 @@ impl Run {
 
     pub fn begin(home: &Home, args: &[&str], script: &str) -> Self {
         let mut command = home.command();
+        // A home folder is never taken for the project.
+        command.env("HOME", "/nonexistent");
         command.arg("run").args(args).args(["--", "sh", "-c"]);
         command.stderr(File::create(home.path("run-stderr.txt")).unwrap());
         command.arg(format!("{{ {script}\n}} >&2; echo; cat"));

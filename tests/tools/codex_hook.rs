@@ -10,7 +10,7 @@ use crate::support::{Gate, Home, Outcome, Request, Via};
 use crate::tools::expect;
 
 fn hook(home: &Home, proxy: &str, event: Value) -> String {
-    let input = File::open(home.write("event.json", event.to_string())).unwrap();
+    let input = File::open(home.write("project/event.json", event.to_string())).unwrap();
     let mut command = home.command();
     command
         .args(["codex-hooks", "hook"])
@@ -125,10 +125,10 @@ fn a_temporary_folder_too_deep_for_a_sockets_address_is_no_obstacle() {
     let deep = "d".repeat(120);
     let event = json!({ "hook_event_name": "PostToolUse", "session_id": "one" });
     let fixture = crate::sandbox::fixture::Fixture::new("");
-    fixture.home.write("event.json", event.to_string());
+    fixture.home.write("project/event.json", event.to_string());
     let inside = "curl -s -o /dev/null http://a.test/; egressgate codex-hooks hook <event.json";
     let said = fixture.host(&format!(
-        "mkdir {deep}; TMPDIR=$PWD/{deep} egressgate run -- sh -c '{inside}'"
+        "mkdir {deep}; cd project; TMPDIR=~/{deep} egressgate run -- sh -c '{inside}'"
     ));
     assert!(said.contains("not_allowed"), "{said}");
 }

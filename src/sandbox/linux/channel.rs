@@ -1,6 +1,5 @@
 //! What the gate and the sandbox's first process say to each other.
 
-use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -13,7 +12,6 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::files::Rule;
 use crate::sandbox::Role;
 
 /// One end of the conversation. Both ends are this program, so each trusts what it reads.
@@ -22,23 +20,10 @@ pub(super) struct Channel(UnixStream);
 /// From the gate.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
-    /// The user namespace has its ids.
+    /// The user namespace has its ids. A `Start` follows, and then the contents of its files.
     Proceed,
-    /// Run the command. The contents of its files follow, as bytes.
-    Start(Start),
     /// Pass this signal on.
     Signal(i32),
-}
-
-/// All that is known only once the gate runs.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Start {
-    pub(super) command: Vec<OsString>,
-    pub(super) variables: Vec<(OsString, OsString)>,
-    pub(super) rules: Vec<Rule>,
-    pub(super) allowed_sockets: Vec<OsString>,
-    /// The names of its files in the store.
-    pub(super) files: Vec<String>,
 }
 
 /// From inside.

@@ -1,48 +1,45 @@
 //! Starts the command, with no privilege and under the system call filter.
 
-use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::Context;
-use rustix::process::Pid;
+use rustix::process::{Pid, Rlimit};
 use rustix::thread::{
     CapabilitiesSecureBits as SecureBits, CapabilitySet, CapabilitySets,
     remove_capability_from_bounding_set, set_capabilities, set_capabilities_secure_bits,
     set_no_new_privs,
 };
+use seccompiler::BpfProgram;
 
-use super::sockets::{self, Calls};
-use super::sys::Signals;
+use super::diagnosis;
+use super::sys::{self, Signals};
+use crate::sandbox::Start;
 
-/// Returns the calls that the filter holds for an answer, and what came of executing the command.
+/// The inner result is what came of executing the command.
 pub(super) fn spawn(
-    words: &[OsString],
-    variables: &[(OsString, OsString)],
+    start: &Start,
+    filters: Vec<BpfProgram>,
     signal_mask: Signals,
-) -> anyhow::Result<(Calls, io::Result<Pid>)> {
-    let (program, arguments) = words.split_first().context("there is no command")?;
+    descriptor_limit: Rlimit,
+) -> anyhow::Result<io::Result<Pid>> {
+    let (program, arguments) = start.command.split_first().context("there is no command")?;
     let mut command = Command::new(program);
     command
         .args(arguments)
         .env_clear()
-        .envs(variables.iter().cloned());
-    let restore = move || {
-        signal_mask.restore();
-        // The allocator turns huge pages off in a way that the command would inherit.
-        let _ = rustix::thread::disable_transparent_huge_pages(false);
-        Ok(())
-    };
-    // SAFETY: the closure only makes system calls, which is safe after a fork.
-    unsafe { command.pre_exec(restore) };
+        .envs(start.variables.iter().cloned());
+    sys::restore_before_exec(&mut command, signal_mask, descriptor_limit);
 
-    // Capabilities and filters belong to a thread, while descriptors are shared. So a thread can
-    // confine itself for its child to inherit, and leave the filter's descriptor to the others.
+    // Capabilities and filters belong to a thread, so one confines itself for its child to inherit.
     let confined = std::thread::spawn(move || {
         drop_privileges().context("cannot drop capabilities")?;
-        let calls = sockets::install_filter()?;
-        Ok((calls, command.spawn().map(|child| Pid::from_child(&child))))
+        (filters
+            .iter()
+            .try_for_each(|filter| seccompiler::apply_filter(filter)))
+        .context("cannot filter system calls")
+        .map_err(diagnosis::explain)?;
+        Ok(command.spawn().map(|child| Pid::from_child(&child)))
     });
     confined.join().ok().context("cannot start the command")?
 }

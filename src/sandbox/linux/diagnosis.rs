@@ -53,12 +53,6 @@ pub(super) fn check_machine() -> anyhow::Result<()> {
         !std::fs::read("/proc/1/comm").is_ok_and(|name| name.trim_ascii() == INIT_NAME.to_bytes()),
         "this is already inside `egressgate run`, which cannot be nested"
     );
-    // The supervisor of Unix sockets has to look into the workload's processes.
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    anyhow::ensure!(
-        scope.trim() != "3",
-        "cannot isolate the command: kernel.yama.ptrace_scope is 3. Set it to 2 or less, and reboot."
-    );
     Ok(())
 }
 

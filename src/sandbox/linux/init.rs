@@ -1,43 +1,56 @@
 //! The sandbox's first process. It builds the sandbox, starts the command and watches over it.
 //!
-//! When it ends, the kernel ends every other process inside.
+//! When the command ends or the gate dies, it ends all other processes and checks what they left.
 
+use std::io;
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use anyhow::Context;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::CWD;
 use rustix::process::{
     DumpableBehavior, Pid, WaitOptions, WaitStatus, set_dumpable_behavior, wait,
 };
+use socket2::{Domain, Socket, Type};
 
 use super::channel::{Channel, Order, Report};
-use super::files::{Guard, Layers};
+use super::folder::{self, Folder};
+use super::git::Repositories;
+use super::host_sockets::HostSockets;
 use super::id_mapped::IdMappedMount;
-use super::identity::Identity;
-use super::network;
-use super::sys::{self, Signals, end_all_others, kill};
-use super::{command, diagnosis, sockets};
-use crate::sandbox::signal::FORWARDED;
+use super::mounts::{Guard, Mounts, Sources};
+use super::process_group::{GroupMember, JOB_STOPS};
+use super::sys::{self, Signals, end_all_others};
+use super::{command, diagnosis, network, seccomp, user_namespace};
+use crate::sandbox::signal::{self, FORWARDED};
+use crate::sandbox::{Cover, Identity, Network, Rule, Start, View};
 
-/// How often protected files are looked at, for file systems that send no notice of a change.
-const RECHECK: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 250_000_000,
-};
+/// How often to look for the changes of which the kernel sends no notice.
+const RECHECK: Duration = Duration::from_millis(100);
 
 pub(super) const INIT_NAME: &std::ffi::CStr = c"sandbox-init";
-
-const JOB_STOPS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 
 /// What is known before the gate runs.
 pub(super) struct Blueprint<'a> {
     pub(super) identity: &'a Identity,
-    pub(super) loans: Vec<IdMappedMount>,
-    pub(super) working_folder: &'a Path,
-    pub(super) network: crate::sandbox::Network,
-    /// Tells the host's sockets from the sandbox's.
-    pub(super) host_network: u64,
+    pub(super) view: &'a View,
+    pub(super) network: &'a Network,
+    pub(super) id_mapped: Vec<IdMappedMount>,
+    pub(super) host_sockets: HostSockets,
+    pub(super) socket_requests: Channel,
+    pub(super) is_from_root: bool,
+}
+
+/// What is kept up while the command runs.
+struct Watch<'a> {
+    mounts: &'a Mounts<'a>,
+    guard: Guard<'a>,
+    repositories: Repositories<'a>,
+    host_sockets: HostSockets,
+    socket_requests: Channel,
 }
 
 pub(super) fn main(channel: &Channel, blueprint: Blueprint) -> ! {
@@ -45,7 +58,7 @@ pub(super) fn main(channel: &Channel, blueprint: Blueprint) -> ! {
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         let report = run(channel, blueprint).unwrap_or_else(|error| {
             end_all_others();
-            Report::Failed(format!("{error:#}"))
+            Report::Failed(crate::util::text::printable(&format!("{error:#}")).replace("\\n", "\n"))
         });
         channel.send(&report)
     }));
@@ -53,73 +66,119 @@ pub(super) fn main(channel: &Channel, blueprint: Blueprint) -> ! {
 }
 
 fn run(channel: &Channel, blueprint: Blueprint) -> anyhow::Result<Report> {
-    let watched = Signals::of([libc::SIGCHLD, libc::SIGIO]);
-    let original_mask = watched.block();
-    // These stay pending, as a sign that the whole process group was sent them.
+    let wake_ups = Signals::of([libc::SIGCHLD, libc::SIGIO]);
+    let original_mask = wake_ups.block();
     Signals::of(FORWARDED.into_iter().chain(JOB_STOPS)).block();
-    // SAFETY: sets no handler. Were SIGCHLD ignored, the command's status would be lost.
-    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    // Were SIGCHLD ignored, the command's status would be lost.
+    signal::restore_default(libc::SIGCHLD);
 
     channel.receive::<Order>()?;
     let Blueprint {
         identity,
-        loans,
-        working_folder,
-        network,
-        host_network,
+        view,
+        mut host_sockets,
+        socket_requests,
+        ..
     } = blueprint;
-    let build = || {
+    let sources = Sources::open(view, blueprint.id_mapped)?;
+    let state = Folder::from(
+        folder::locate(CWD, &view.state_folder).context("cannot open the state folder")?,
+    );
+    let enter = || {
         seal(identity)?;
-        for (role, socket) in network::build(&network)? {
+        for (role, socket) in network::build(blueprint.network)? {
             channel.send_with(&Report::Listener(role), socket.as_fd())?;
         }
         channel.send(&Report::Ready)?;
-        let layers = Layers::build(loans)?;
-        layers
-            .stock(identity)
-            .context("cannot write the sandbox's own files")?;
-        Ok(layers)
+        Mounts::enter(view, sources)
     };
-    let layers = build().map_err(diagnosis::explain)?;
+    let mut mounts = enter().map_err(diagnosis::explain)?;
+    mounts.fill()?;
+    let mounts = &mounts;
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    crate::util::raise_descriptor_limit();
+    let (mut repositories, sockets) = Repositories::open(mounts, state)?;
+    let filter = seccomp::compile(blueprint.is_from_root, &view.working_folder)?;
 
-    let (Order::Start(start), _) = channel.receive()? else {
-        bail!("the gate did not say what to run");
-    };
-    for name in &start.files {
-        layers.add_trust_file(name, &channel.receive_bytes()?.0)?;
+    let (mut start, _) = channel.receive::<Start>()?;
+    for file in &mut start.files {
+        file.contents = channel.receive_bytes()?.0;
     }
-    let ledger = sockets::Ledger::new(&start.allowed_sockets, host_network);
-    let mut guard = Guard::raise(layers, start.rules)?;
-    std::env::set_current_dir(working_folder).with_context(|| {
-        format!(
-            "the command's user cannot enter {}",
-            working_folder.display()
-        )
-    })?;
-
-    // What came before the command was there has to be passed on.
-    Signals::of(FORWARDED).take();
-    let (calls, command) = command::spawn(&start.command, &start.variables, original_mask)?;
-    let command = match command {
-        Ok(command) => command,
-        Err(error) => {
-            return Ok(Report::NotStarted(
-                error.raw_os_error().unwrap_or(libc::EINVAL),
-            ));
+    let mut rules = std::mem::take(&mut start.rules);
+    rules.extend(
+        repositories
+            .protected()
+            .map(|path| Rule::new(path, Cover::Pinned)),
+    );
+    rules.extend(
+        start
+            .sockets
+            .iter()
+            .map(|path| Rule::new(path, Cover::Pinned)),
+    );
+    for file in mounts.system_files(identity).iter().chain(&start.files) {
+        match mounts.place(file) {
+            Ok(rule) => rules.extend(rule),
+            Err(error) if view.is_shared(file.path.as_ref()) => {
+                return Err(error).context(format!("cannot replace {}", file.path.display()));
+            }
+            // An earlier command may have put something in its way.
+            Err(error) => repositories.notices.push(format!(
+                "{} could not be written inside: {error}.",
+                file.path.display()
+            )),
         }
+    }
+    host_sockets.allowed = start.sockets.iter().map(PathBuf::from).collect();
+    (host_sockets.cover(mounts, &sockets))
+        .and_then(|()| host_sockets.refresh(mounts, Vec::new))
+        .context("cannot cover the host's sockets")?;
+    let guard = Guard::new(mounts, rules)?;
+    mounts.finish()?;
+    std::env::set_current_dir(&view.working_folder)
+        .with_context(|| format!("the command cannot enter {}", view.working_folder.display()))?;
+
+    let member = GroupMember::fork()?;
+    let mut watch = Watch {
+        mounts,
+        guard,
+        repositories,
+        host_sockets,
+        socket_requests,
     };
-    sockets::supervise(calls, ledger)?;
-    // The gate's death ends this too, as the end of the channel.
-    let status = watch(channel, command, &watched, &mut guard);
+    let ending =
+        command::spawn(&start, filter, original_mask, limit).and_then(|command| match command {
+            Ok(command) => {
+                rustix::process::setsid()?;
+                Ok(Report::Ended(
+                    watch.run(channel, command, &member, &wake_ups)?.as_raw(),
+                ))
+            }
+            Err(error) => Ok(Report::NotStarted(
+                error.raw_os_error().unwrap_or(libc::EINVAL),
+            )),
+        });
     end_all_others();
-    guard.finish()?;
-    Ok(Report::Ended(status?.as_raw()))
+    for notice in watch
+        .guard
+        .notices()
+        .into_iter()
+        .chain(watch.repositories.close())
+    {
+        if channel.send(&Report::Notice(notice.clone())).is_err() {
+            eprintln!(
+                "egressgate: {}",
+                crate::util::text::printable(&notice).replace("##[", "## [")
+            );
+        }
+    }
+    ending
 }
 
 /// This process is a copy of the gate, so nothing inside may look into it.
 fn seal(identity: &Identity) -> anyhow::Result<()> {
     sys::wipe_command_line().context("cannot clear the environment")?;
-    identity.assume().context("cannot change user")?;
+    user_namespace::assume(identity).context("cannot change user")?;
     // A change of user would reset this.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
@@ -128,57 +187,61 @@ fn seal(identity: &Identity) -> anyhow::Result<()> {
     sys::close_inherited_on_exec().context("cannot close inherited descriptors")
 }
 
-fn watch(
-    channel: &Channel,
-    command: Pid,
-    watched: &Signals,
-    guard: &mut Guard,
-) -> anyhow::Result<WaitStatus> {
-    let pending = watched.pending()?;
-    loop {
-        let mut events = [
-            PollFd::new(channel, PollFlags::IN),
-            PollFd::new(&pending, PollFlags::IN),
-        ];
-        let timed_out = rustix::io::retry_on_intr(|| poll(&mut events, Some(&RECHECK)))? == 0;
-        if !events[0].revents().is_empty()
-            && let (Order::Signal(signal), _) = channel.receive()?
-        {
-            forward(command, signal);
-        }
-        if Signals::of([libc::SIGIO]).take() || timed_out {
-            for notice in guard.renew()? {
-                channel.send(&Report::Notice(notice))?;
+impl Watch<'_> {
+    /// The gate's death ends this with an error, as the end of the channel.
+    fn run(
+        &mut self,
+        channel: &Channel,
+        command: Pid,
+        member: &GroupMember,
+        wake_ups: &Signals,
+    ) -> anyhow::Result<WaitStatus> {
+        let pending = wake_ups.pending()?;
+        let mut due = Instant::now() + RECHECK;
+        loop {
+            let mut events = [
+                channel.as_fd(),
+                self.socket_requests.as_fd(),
+                pending.as_fd(),
+            ]
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+            let timeout = due.saturating_duration_since(Instant::now()).try_into()?;
+            rustix::io::retry_on_intr(|| poll(&mut events, Some(&timeout)))?;
+            let [has_order, has_request, _] = events.map(|event| !event.revents().is_empty());
+            if has_order && let (Order::Signal(signal), _) = channel.receive()? {
+                member.forward(command, signal);
+            }
+            if has_request {
+                self.give_socket()?;
+            }
+            let is_due = Instant::now() >= due;
+            if Signals::of([libc::SIGIO]).take() || is_due {
+                self.repositories.synchronize();
+                self.guard.renew();
+            }
+            if is_due {
+                // After a failure, the next look tries again.
+                let _ = self
+                    .host_sockets
+                    .refresh(self.mounts, || self.repositories.sockets());
+                due = Instant::now() + RECHECK;
+            }
+            Signals::of([libc::SIGCHLD]).take();
+            while let Some((process, status)) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
+                match (process == command, status.stopped()) {
+                    (true, false) => return Ok(status),
+                    (true, true) => member.stop_with(command),
+                    (false, _) => {}
+                }
             }
         }
-        Signals::of([libc::SIGCHLD]).take();
-        while let Some((process, status)) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
-            match (process == command, status.stopped()) {
-                (true, false) => return Ok(status),
-                (true, true) => stop_the_job(command),
-                (false, _) => {}
-            }
+    }
+
+    fn give_socket(&self) -> io::Result<()> {
+        let (address, _) = self.socket_requests.receive::<SocketAddr>()?;
+        match Socket::new(Domain::for_address(address), Type::STREAM, None) {
+            Ok(socket) => self.socket_requests.send_with(&(), socket.as_fd()),
+            Err(_) => self.socket_requests.send(&()),
         }
     }
-}
-
-/// The command shares the gate's process group, so it already has what was sent to the group.
-fn forward(command: Pid, signal: i32) {
-    if !(Signals::of([signal]).take() && is_in_gates_group(command)) {
-        kill(command.as_raw_pid(), signal);
-    }
-}
-
-/// A shell takes the terminal back only when the gate stops, so a command that has suspended
-/// itself takes its group along.
-fn stop_the_job(command: Pid) {
-    let group_is_stopped = Signals::of(JOB_STOPS).take();
-    if !group_is_stopped && is_in_gates_group(command) && std::fs::File::open("/dev/tty").is_ok() {
-        kill(0, libc::SIGTSTP);
-    }
-}
-
-fn is_in_gates_group(process: Pid) -> bool {
-    // SAFETY: takes no pointer. A group from outside has no number here.
-    unsafe { libc::getpgid(process.as_raw_pid()) == 0 }
 }

@@ -1,12 +1,22 @@
-//! The system calls that no library wraps.
+//! The system calls that no library wraps safely.
 
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait, waitpid};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, wait, waitpid};
 
-/// A forked process, which is killed and reaped when dropped.
+use crate::sandbox::{Identity, IdentityKind};
+
+const MAX_GROUPS: usize = 256;
+
+/// A forked process, which is waited for when dropped.
 pub(super) struct Child(pub(super) Pid);
 
 /// Which of the two processes this is, after [`fork_into`].
@@ -20,7 +30,7 @@ pub(super) enum Side {
 pub(super) struct Signals(libc::sigset_t);
 
 /// Turns a system call's -1 into its error.
-pub(super) fn checked(result: impl Into<i64>) -> io::Result<i64> {
+fn checked(result: impl Into<i64>) -> io::Result<i64> {
     match result.into() {
         -1 => Err(io::Error::last_os_error()),
         value => Ok(value),
@@ -31,7 +41,7 @@ pub(super) fn checked(result: impl Into<i64>) -> io::Result<i64> {
 ///
 /// # Safety
 /// `result` is -1 or a descriptor that nothing else owns.
-pub(super) unsafe fn new_fd(result: impl Into<i64>) -> io::Result<OwnedFd> {
+unsafe fn new_fd(result: impl Into<i64>) -> io::Result<OwnedFd> {
     // SAFETY: the caller's promise.
     checked(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
@@ -74,6 +84,67 @@ pub(super) fn close_inherited_on_exec() -> io::Result<()> {
     let flags = libc::CLOSE_RANGE_CLOEXEC;
     // SAFETY: takes no pointer, and closes nothing now.
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3_u32, u32::MAX, flags) }).map(drop)
+}
+
+/// For a forked child that will never drop what its parent had open.
+pub(super) fn close_all_but(kept: impl AsFd) -> io::Result<()> {
+    let kept = kept.as_fd().as_raw_fd() as u32;
+    for (first, last) in [(0, kept - 1), (kept + 1, u32::MAX)] {
+        // SAFETY: takes no pointer, and the owners of those descriptors are not used again.
+        checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0_u32) })?;
+    }
+    Ok(())
+}
+
+/// Whether `process` is in a group from outside the sandbox, which has no number here.
+pub(super) fn is_in_outer_group(process: i32) -> bool {
+    // SAFETY: takes no pointer.
+    unsafe { libc::getpgid(process) == 0 }
+}
+
+/// Gives `command` back what the gate has changed for itself.
+pub(super) fn restore_before_exec(
+    command: &mut Command,
+    signal_mask: Signals,
+    descriptor_limit: Rlimit,
+) {
+    let restore = move || {
+        signal_mask.restore();
+        // The allocator turns huge pages off.
+        let _ = rustix::thread::disable_transparent_huge_pages(false);
+        Ok(setrlimit(Resource::Nofile, descriptor_limit)?)
+    };
+    // SAFETY: the closure only makes system calls, which is safe after a fork.
+    unsafe { command.pre_exec(restore) };
+}
+
+/// Looks a user up by name or by number. The process must have no other thread.
+pub(crate) fn find_account(user: &str) -> Option<Identity> {
+    let user_name = CString::new(user).ok()?;
+    // SAFETY: no other thread runs yet, so the static entry stays as it is while it is copied.
+    // `getgrouplist` writes at most `count` groups.
+    unsafe {
+        let entry = match user.parse() {
+            Ok(uid) => libc::getpwuid(uid),
+            Err(_) => libc::getpwnam(user_name.as_ptr()),
+        };
+        let entry = entry.as_ref()?;
+        let (uid, gid) = (entry.pw_uid, entry.pw_gid);
+        let name = CStr::from_ptr(entry.pw_name).to_owned();
+        let home = Some(OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()).into());
+        let (mut groups, mut count) = (vec![gid; MAX_GROUPS], MAX_GROUPS as i32);
+        libc::getgrouplist(name.as_ptr(), gid, groups.as_mut_ptr(), &mut count);
+        groups.sort_unstable();
+        groups.dedup();
+        let name = OsStr::from_bytes(name.as_bytes()).into();
+        Some(Identity {
+            uid,
+            gid,
+            name,
+            home,
+            kind: IdentityKind::Account { groups },
+        })
+    }
 }
 
 /// Blanks this process's arguments and environment, which `/proc` would show.
@@ -133,7 +204,7 @@ impl Signals {
     }
 
     /// Makes this the thread's mask.
-    pub(super) fn restore(&self) {
+    fn restore(&self) {
         // SAFETY: the set is initialised.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
     }
@@ -162,7 +233,6 @@ impl Signals {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        let _ = kill_process(self.0, Signal::KILL);
         let _ = rustix::io::retry_on_intr(|| waitpid(Some(self.0), WaitOptions::empty()));
     }
 }

@@ -128,11 +128,19 @@ pub(super) fn is_in_safe_folder(path: &Path) -> bool {
         .into_iter()
         .flat_map(real_and_named)
         .collect();
-    // A workload of root's is another user, who is lent these two folders.
-    let lent = std::env::current_dir()
-        .into_iter()
-        .chain(std::env::home_dir());
-    let lent: Vec<_> = lent.flat_map(real_and_named).collect();
+    // A workload of root's can write whatever is shared with it, which these never are.
+    let system = [
+        "/bin",
+        "/etc",
+        "/sbin",
+        "/usr/bin",
+        "/usr/lib",
+        "/usr/libexec",
+        "/usr/local/bin",
+        "/usr/sbin",
+    ]
+    .map(PathBuf::from);
+    let is_root = rustix::process::geteuid().is_root();
     let is_roots_alone = |path: &Path| match fs::metadata(path) {
         Ok(found) => found.uid() == 0 && found.mode() & 0o022 == 0,
         Err(error) => error.kind() == std::io::ErrorKind::NotFound,
@@ -140,7 +148,7 @@ pub(super) fn is_in_safe_folder(path: &Path) -> bool {
     let is_under = |path: &Path, folders: &[PathBuf]| folders.iter().any(|f| path.starts_with(f));
     real_and_named(path.into()).all(|path| {
         is_under(&path, &config)
-            || (!is_under(&path, &lent) && path.ancestors().all(is_roots_alone))
+            || ((!is_root || is_under(&path, &system)) && path.ancestors().all(is_roots_alone))
     })
 }
 

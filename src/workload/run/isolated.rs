@@ -1,19 +1,29 @@
 //! Joins the sandbox and the gate.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anyhow::Context;
 use tokio::task::{JoinSet, spawn_blocking};
 
-use super::environment::{environment, trust_files};
+use super::environment::{Environment, environment, trust_files};
+use super::plan::Plan;
 use super::signals::Relay;
-use super::{Job, listeners};
+use super::user_files::variable;
+use super::{Job, listeners, nss, publish, settings};
 use crate::config::Config;
 use crate::proxy::pipeline::Gate;
-use crate::sandbox::{Outcome, Paths, Role, Sandbox};
-use crate::workload::env::{BUNDLE_FILE, JAVA_STORE_FILE, SYSTEM_BUNDLES};
+use crate::sandbox::{File, Mount, MountKind, Outcome, Role, Sandbox, Start};
+use crate::util::links::resolve;
+use crate::util::paths;
+use crate::workload::env::SYSTEM_BUNDLES;
 
-const APT_SETTINGS: &str = "apt.conf";
+const TRUST_FOLDER: &str = "/run/egressgate";
+
+/// Under the home folder. Each run has a CA of its own, so this is not kept.
+const NSS_FOLDER: &str = ".pki/nssdb";
 
 const SYSTEM_JAVA_STORES: [&str; 2] = [
     "/etc/ssl/certs/java/cacerts",
@@ -23,11 +33,65 @@ const SYSTEM_JAVA_STORES: [&str; 2] = [
 const NO_NAT: &str = "The kernel offers no nftables NAT, so a program that ignores the proxy variables \
     can reach only ports 80, 443 and those that the policy names.";
 
-pub(super) struct Isolated(Sandbox);
+const NO_SIGNING: &str = "commit.gpgsign is on and no signing key is inside, so `git commit` fails there. Turn it off for \
+    this repository, or name your agent's socket in [sandbox] allowed_unix_sockets.";
+
+pub(super) struct Isolated {
+    sandbox: Arc<Sandbox>,
+    plan: Plan,
+    published: Vec<TcpListener>,
+    _home_lock: std::fs::File,
+    /// What the summary says of every run.
+    pub(super) remarks: Vec<String>,
+}
 
 impl Isolated {
-    pub(super) fn new(user: Option<&str>, config: &Config) -> anyhow::Result<Self> {
-        Sandbox::fork(user, listeners::network(&config.policy)).map(Self)
+    pub(super) fn new(mut plan: Plan, config: &Config) -> anyhow::Result<Self> {
+        Sandbox::check()?;
+        let private = plan
+            .view
+            .mounts
+            .iter()
+            .filter_map(|mount| match &mount.kind {
+                MountKind::Private(folder) => Some(&**folder),
+                _ => None,
+            });
+        let _home_lock = plan
+            .private_home
+            .open(private, &plan.identity)
+            .with_context(|| {
+                format!(
+                    "cannot make {}; set XDG_STATE_HOME to a folder that you can write",
+                    plan.private_home.folder.display()
+                )
+            })?;
+        // They have to exist, or the command could make them.
+        for folder in plan
+            .gate_folders()
+            .concat()
+            .iter()
+            .filter(|folder| plan.view.is_writable(folder))
+        {
+            paths::create_private_dir(folder)
+                .with_context(|| format!("cannot make {}", folder.display()))?;
+        }
+        let nss_folder = resolve(&plan.home).real.join(NSS_FOLDER);
+        if !plan.view.is_shared(&nss_folder) {
+            plan.view.mounts.push(Mount {
+                path: nss_folder,
+                kind: MountKind::Temporary,
+            });
+        }
+        let network = listeners::network(&config.policy);
+        let sandbox = Sandbox::fork(&plan.identity, &plan.view, &network)?.into();
+        let published = publish::bind(&plan.settings.publish, &network)?;
+        Ok(Self {
+            sandbox,
+            plan,
+            published,
+            _home_lock,
+            remarks: Vec::new(),
+        })
     }
 
     pub(super) async fn run(
@@ -37,79 +101,160 @@ impl Isolated {
         gate_files: &[PathBuf],
     ) -> anyhow::Result<Outcome> {
         let mut relay = Relay::listen()?;
-        let trust_folder = self.0.trust_folder()?;
-        let (sockets, mut serving) = (self.0.listeners()?, JoinSet::new());
-        let lacks_nat = sockets.iter().any(|(role, _)| *role == Role::Port);
-        let notices = Vec::from_iter(lacks_nat.then(|| NO_NAT.to_owned()));
-        let proxy = listeners::serve(gate, sockets, &mut serving)?;
-        let (command, mut variables) = environment(gate, job, proxy, &trust_folder).await?;
+        let (mut files, mut notices) = self.files(gate, job);
+        let rules = self.plan.rules(&gate.config(), gate_files)?;
 
-        let mut paths = paths(&gate.config(), job);
-        let mut files = Vec::from(
-            trust_files(gate)
-                .files()
-                .map(|(name, bytes)| (name.to_owned(), bytes.to_vec())),
+        let (sockets, mut serving) = (self.sandbox.listeners()?, JoinSet::new());
+        notices.extend(
+            sockets
+                .iter()
+                .any(|(role, _)| *role == Role::Port)
+                .then(|| NO_NAT.to_owned()),
         );
-        if self.0.is_root() {
-            variables.push(("APT_CONFIG".into(), trust_folder.join(APT_SETTINGS).into()));
-            files.push((APT_SETTINGS.into(), apt_settings_for_root().into()));
+        let proxy = listeners::serve(gate, sockets, &mut serving)?;
+        for listener in self.published.drain(..) {
+            publish::serve(gate, &self.sandbox, listener, &mut serving)?;
         }
-        for (number, file) in job
+        let Environment {
+            command,
+            mut variables,
+            withheld,
+        } = environment(
+            gate,
+            job,
+            proxy,
+            TRUST_FOLDER.as_ref(),
+            Some(&self.plan.settings),
+        )
+        .await?;
+        variables.extend(self.variables(proxy));
+        if self.plan.identity.uid == 0 {
+            let settings = apt_settings_for_root();
+            variables.push(("APT_CONFIG".into(), settings.path.clone()));
+            files.push(settings);
+        }
+        self.remarks = self.remarks_on(&withheld);
+        let sockets = self
+            .plan
+            .sockets(&job.sockets, gate_files)
+            .into_iter()
+            .map(Into::into)
+            .collect();
+        self.sandbox.start(&Start {
+            command,
+            variables,
+            rules,
+            sockets,
+            files,
+        });
+
+        let sandbox = self.sandbox.clone();
+        let mut ended = spawn_blocking(move || sandbox.wait());
+        let mut outcome = loop {
+            tokio::select! {
+                outcome = &mut ended => break outcome??,
+                signal = relay.next(gate) => self.sandbox.signal(signal),
+            }
+        };
+        outcome.notices.append(&mut notices);
+        Ok(outcome)
+    }
+
+    fn files(&self, gate: &Gate, job: &Job) -> (Vec<File>, Vec<String>) {
+        let (plan, matcher) = (&self.plan, gate.matcher());
+        let alias = |text: &str| {
+            matcher
+                .found_in(text.as_bytes())
+                .then(|| String::from_utf8_lossy(&matcher.scrub(text.as_bytes())).into_owned())
+        };
+        let (mut files, notices) = settings::copies(plan, &alias);
+        files.extend(settings::profiles(plan));
+        // Codex does not start unless this folder exists.
+        files.extend(variable("CODEX_HOME").map(|folder| File::new(folder.join(".keep"), "")));
+
+        let trust = trust_files(gate);
+        for ((name, contents), system) in trust
+            .files()
+            .into_iter()
+            .zip([&SYSTEM_BUNDLES[..], &SYSTEM_JAVA_STORES])
+        {
+            let system = std::collections::BTreeSet::from_iter(
+                system.iter().flat_map(std::fs::canonicalize),
+            );
+            files.extend(
+                system
+                    .into_iter()
+                    .chain([Path::new(TRUST_FOLDER).join(name)])
+                    .map(|path| File::new(path, contents)),
+            );
+        }
+        files.extend(
+            nss::database(&gate.ca_pem())
+                .map(|database| File::new(plan.home.join(NSS_FOLDER).join("cert9.db"), database)),
+        );
+
+        let has_copy = |path| plan.private_path(path).is_some_and(|copy| copy.exists());
+        let generated = job
             .files
             .iter()
-            .filter(|file| !file.keep_existing)
-            .enumerate()
-        {
-            paths.replaced.push((file.path.clone(), number.to_string()));
-            files.push((number.to_string(), file.contents.clone()));
-        }
-        self.0
-            .start(command, variables, &paths, gate_files, &files)?;
-
-        let mut outcome = spawn_blocking(self.0.waiter(notices));
-        loop {
-            tokio::select! {
-                outcome = &mut outcome => return outcome?,
-                signal = relay.next(gate) => self.0.signal(signal),
-            }
-        }
+            .filter(|file| !(file.keep_existing && has_copy(&file.path)));
+        files.extend(generated.map(|file| File::new(&file.path, &*file.contents)));
+        (files, notices)
     }
-}
 
-fn paths(config: &Config, job: &Job) -> Paths {
-    let settings = config.sandbox.clone();
-    let bases = |globs: Vec<crate::config::PathGlob>| {
-        Vec::from_iter(globs.into_iter().map(|glob| glob.base))
-    };
-    let (mut hidden, mut read_only) = (
-        bases(settings.hidden_paths),
-        bases(settings.read_only_paths),
-    );
-    hidden.extend(config.secret_files().map(Into::into));
-    if (config.upstream.proxy.as_ref()).is_some_and(|proxy| proxy.authorization.is_some()) {
-        let with_password =
-            (config.layers.iter()).filter(|layer| layer.text.contains("upstream_proxy"));
-        hidden.extend(with_password.filter_map(|layer| layer.path.clone()));
+    /// Those that differ inside a sandbox.
+    fn variables(&self, proxy: SocketAddr) -> Vec<(OsString, OsString)> {
+        let machine = rustix::system::uname();
+        let own_names = format!(
+            "localhost,127.0.0.1,::1,0.0.0.0,{}",
+            machine.nodename().to_string_lossy()
+        );
+        let url = format!("http://{proxy}");
+        let mut variables = self.plan.identity.variables();
+        variables.extend(
+            [
+                ("HOME", self.plan.home.clone().into()),
+                (
+                    "EGRESSGATE_PATH",
+                    std::env::var_os("PATH").unwrap_or_default(),
+                ),
+                ("NO_PROXY", own_names.clone().into()),
+                ("no_proxy", own_names.into()),
+                // A project's own .npmrc may name the company's proxy.
+                ("npm_config_proxy", url.clone().into()),
+                ("npm_config_https_proxy", url.into()),
+            ]
+            .map(|(name, value)| (name.into(), value)),
+        );
+        variables
     }
-    read_only.extend(config.trusted_files().map(Into::into));
-    let bundles = SYSTEM_BUNDLES.map(|path| (path.into(), BUNDLE_FILE.into()));
-    let stores = SYSTEM_JAVA_STORES.map(|path| (path.into(), JAVA_STORE_FILE.into()));
-    Paths {
-        hidden,
-        read_only,
-        visible: settings.visible_paths,
-        writable: settings.writable_paths,
-        sockets: [settings.allowed_unix_sockets, job.sockets.clone()].concat(),
-        replaced: bundles.into_iter().chain(stores).collect(),
+
+    fn remarks_on(&self, withheld: &[String]) -> Vec<String> {
+        let plan = &self.plan;
+        let cannot_sign = plan.git.signs_commits()
+            && !plan.view.repository.git_folders.is_empty()
+            && plan.settings.allowed_unix_sockets.is_empty();
+        let home = plan
+            .private_path(&plan.home.join("file"))
+            .map(|_| plan.private_home.home());
+        [
+            cannot_sign.then(|| NO_SIGNING.into()),
+            (!withheld.is_empty())
+                .then(|| format!("withheld {} (--env NAME passes one)", withheld.join(", "))),
+            home.map(|home| format!("files written in ~ are in {}", home.display())),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 }
 
 /// As root, apt would change to a user of its own, which the sandbox does not have.
-fn apt_settings_for_root() -> String {
-    let own = std::env::var_os("APT_CONFIG")
-        .and_then(|path| crate::util::text::read_file(path.as_ref()).ok());
-    format!(
+fn apt_settings_for_root() -> File {
+    let own = variable("APT_CONFIG").and_then(|path| crate::util::text::read_file(&path).ok());
+    let settings = format!(
         "{}\nAPT::Sandbox::User \"root\";\n",
         own.unwrap_or_default()
-    )
+    );
+    File::new(Path::new(TRUST_FOLDER).join("apt.conf"), settings)
 }

@@ -2,15 +2,27 @@
 
 mod dns;
 mod environment;
+mod git_settings;
+mod homes;
 mod isolated;
 mod listeners;
+mod nss;
+mod plan;
+mod publish;
+mod settings;
+mod show;
 mod signals;
 mod terminal;
 mod unisolated;
+mod user_files;
+mod withheld;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+pub(crate) use homes::PrivateHome;
+pub(crate) use plan::Plan;
 
 use crate::config::Config;
 use crate::proxy::pipeline::Gate;
@@ -44,14 +56,19 @@ pub(crate) struct GeneratedFile {
 pub(crate) struct Runner(Option<Isolated>);
 
 impl Runner {
-    /// Makes a sandbox, for `user` if root names one. The process must have no other thread yet.
-    pub(crate) fn isolated(user: Option<&str>, config: &Config) -> anyhow::Result<Self> {
-        Isolated::new(user, config).map(Some).map(Self)
+    /// Makes a sandbox. The process must have no other thread yet.
+    pub(crate) fn isolated(plan: Plan, config: &Config) -> anyhow::Result<Self> {
+        Isolated::new(plan, config).map(Some).map(Self)
     }
 
     /// The host as it is. The command gets the proxy variables, and is free to ignore them.
     pub(crate) fn unisolated() -> Self {
         Self(None)
+    }
+
+    /// What the summary says of a run, whatever the command did.
+    pub(crate) fn remarks(&self) -> &[String] {
+        self.0.as_ref().map_or(&[], |isolated| &isolated.remarks)
     }
 
     /// Runs `job` to its end. `gate_files`, such as the log, are kept from being tampered with.
@@ -61,6 +78,7 @@ impl Runner {
         job: &Job,
         gate_files: &[PathBuf],
     ) -> anyhow::Result<Outcome> {
+        let pruning = tokio::task::spawn_blocking(crate::util::temporary::prune);
         let terminal = terminal::Terminal::remember();
         let outcome = match &mut self.0 {
             Some(sandbox) => sandbox.run(gate, job, gate_files).await,
@@ -74,6 +92,7 @@ impl Runner {
             other => other.is_err(),
         };
         terminal.inspect(|terminal| terminal.take_back(was_killed));
+        let _ = pruning.await;
         outcome
     }
 }

@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use tokio::process::Command;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::environment::{environment, trust_files};
+use super::environment::{Environment, environment, trust_files};
 use super::signals::Relay;
 use super::terminal::Terminal;
 use super::{Ending, Job, Outcome};
@@ -27,13 +27,15 @@ pub(super) async fn run(gate: &Arc<Gate>, job: &Job) -> anyhow::Result<Outcome> 
         listener,
     )));
 
-    let (words, variables) = environment(gate, job, proxy, trust_folder.path()).await?;
+    let Environment {
+        command, variables, ..
+    } = environment(gate, job, proxy, trust_folder.path(), None).await?;
     // Inside a sandbox, wget and apt find the bundle in the system's own place.
     let settings = SettingsFiles::inherited().write_to(trust_folder.path())?;
     // The allocator turns huge pages off in a way that the command would inherit.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(false);
-    let (program, arguments) = words.split_first().context("there is no command")?;
+    let (program, arguments) = command.split_first().context("there is no command")?;
     let ending = match Command::new(program)
         .args(arguments)
         .env_clear()

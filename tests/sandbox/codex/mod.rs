@@ -196,9 +196,9 @@ fn codexs_interactive_screen_works() {
     );
     let fixture = fixture.env("CODEX_API_KEY", KEY);
     let sign_in = "cli_auth_credentials_store = 'file'";
-    fixture.home.write("ui.sh", format!("printenv CODEX_API_KEY | codex -c \"{sign_in}\" login --with-api-key && exec codex 'say something'"));
+    fixture.home.write("project/ui.sh", format!("printenv CODEX_API_KEY | codex -c \"{sign_in}\" login --with-api-key && exec codex 'say something'"));
     let terminal = Terminal::open(&fixture);
-    terminal.enter(&run_line("", "").replace("-- codex", "-- sh ../ui.sh"));
+    terminal.enter(&run_line("", "").replace("-- codex", "-- sh ui.sh"));
     terminal.await_text(LAST_WORDS);
     terminal.tmux(&["send-keys", "C-z"]);
     terminal.await_text("Stopped");

@@ -1,0 +1,235 @@
+//! What in git's metadata is known to run no program. All else is taken to be unsafe.
+
+use crate::util::git_config::{Key, Value};
+
+/// Sections and their harmless keys. A star stands for a subsection.
+const SAFE_KEYS: [(&str, &[&str]); 17] = [
+    (
+        "branch.*",
+        &[
+            "remote",
+            "pushremote",
+            "merge",
+            "rebase",
+            "description",
+            "gh-merge-base",
+            "vscode-merge-base",
+        ],
+    ),
+    ("commit", &["verbose"]),
+    (
+        "core",
+        &[
+            "repositoryformatversion",
+            "filemode",
+            "bare",
+            "logallrefupdates",
+            "ignorecase",
+            "precomposeunicode",
+            "symlinks",
+            "sparsecheckout",
+            "sparsecheckoutcone",
+            "autocrlf",
+            "eol",
+            "safecrlf",
+            "quotepath",
+            "untrackedcache",
+            "longpaths",
+        ],
+    ),
+    (
+        "extensions",
+        &[
+            "worktreeconfig",
+            "objectformat",
+            "refstorage",
+            "partialclone",
+            "relativeworktrees",
+        ],
+    ),
+    ("fetch", &["prune", "prunetags"]),
+    ("gc", &["auto"]),
+    ("index", &["sparse", "version"]),
+    ("init", &["defaultbranch"]),
+    ("lfs", &["repositoryformatversion"]),
+    ("lfs.*", &["access", "locksverify"]),
+    ("pull", &["rebase", "ff"]),
+    ("push", &["default", "autosetupremote", "followtags"]),
+    ("remote", &["pushdefault"]),
+    (
+        "remote.*",
+        &[
+            "url",
+            "pushurl",
+            "fetch",
+            "push",
+            "tagopt",
+            "prune",
+            "mirror",
+            "promisor",
+            "partialclonefilter",
+            "gh-resolved",
+        ],
+    ),
+    ("submodule", &["active", "recurse"]),
+    (
+        "submodule.*",
+        &["url", "active", "branch", "ignore", "shallow", "update"],
+    ),
+    ("user", &["name", "email"]),
+];
+
+const SAFE_STRATEGIES: [&[u8]; 6] = [
+    b"ort",
+    b"recursive",
+    b"resolve",
+    b"octopus",
+    b"ours",
+    b"subtree",
+];
+
+/// The commands of a rebase's list, apart from `exec`.
+const SAFE_STEPS: [&str; 14] = [
+    "pick",
+    "revert",
+    "edit",
+    "reword",
+    "fixup",
+    "squash",
+    "break",
+    "label",
+    "reset",
+    "merge",
+    "update-ref",
+    "noop",
+    "drop",
+    "#",
+];
+
+/// The files of an unfinished rebase or cherry-pick that can name a program.
+pub(super) const STATE_FILES: [&str; 4] = [
+    "rebase-merge/git-rebase-todo",
+    "rebase-merge/strategy",
+    "sequencer/todo",
+    "sequencer/opts",
+];
+
+pub(super) fn is_safe(key: &Key, value: &Value) -> bool {
+    let section = format!(
+        "{}{}",
+        key.section,
+        if key.subsection.is_some() { ".*" } else { "" }
+    );
+    let is_listed = SAFE_KEYS
+        .iter()
+        .any(|(known, names)| *known == section && names.contains(&&*key.name));
+    let value = value.as_deref().unwrap_or_default();
+    is_listed
+        && match &*key.name {
+            "url" | "pushurl" | "remote" | "pushremote" | "pushdefault" | "partialclone" => {
+                is_safe_url(value)
+            }
+            "update" => [&b"checkout"[..], b"rebase", b"merge", b"none"].contains(&value),
+            _ => !value.starts_with(b"-"),
+        }
+}
+
+/// `helper::address` and an unknown scheme both run `git-remote-HELPER`.
+fn is_safe_url(url: &[u8]) -> bool {
+    let scheme = url
+        .iter()
+        .take_while(|byte| byte.is_ascii_alphanumeric() || b"+.-".contains(byte));
+    let (scheme, rest) = url.split_at(scheme.count());
+    let is_known = [&b"https"[..], b"http", b"ssh", b"git", b"file"].contains(&scheme);
+    !url.starts_with(b"-")
+        && !url.iter().any(u8::is_ascii_control)
+        && !rest.starts_with(b"::")
+        && (is_known || !rest.starts_with(b"://"))
+}
+
+/// The file `name` of a git folder, without what would make `git rebase --continue` run a program.
+pub(super) fn without_programs(name: &str, contents: &[u8]) -> Vec<u8> {
+    let is_step = |line: &[u8]| {
+        let word = line
+            .trim_ascii()
+            .split(u8::is_ascii_whitespace)
+            .next()
+            .unwrap_or_default();
+        let is_short_for = |step: &&str| word.len() == 1 && step.as_bytes().starts_with(word);
+        word.is_empty()
+            || word == b"t"
+            || word.starts_with(b"#")
+            || SAFE_STEPS
+                .iter()
+                .any(|step| step.as_bytes() == word || is_short_for(step))
+    };
+    let is_option = |line: &[u8]| {
+        let line = line.trim_ascii().to_ascii_lowercase();
+        match line.strip_prefix(b"strategy = ") {
+            Some(strategy) => SAFE_STRATEGIES.contains(&strategy),
+            None => {
+                line.starts_with(b"strategy-option")
+                    || memchr::memmem::find(&line, b"strategy").is_none()
+            }
+        }
+    };
+    let keep = |is_safe: &dyn Fn(&[u8]) -> bool| {
+        contents
+            .split_inclusive(|&byte| byte == b'\n')
+            .filter(|line| is_safe(line))
+            .flatten()
+            .copied()
+            .collect()
+    };
+    match name {
+        "rebase-merge/git-rebase-todo" | "sequencer/todo" => keep(&is_step),
+        "rebase-merge/strategy" if !SAFE_STRATEGIES.contains(&contents.trim_ascii_end()) => {
+            b"ort\n".into()
+        }
+        "sequencer/opts" => keep(&is_option),
+        _ => contents.into(),
+    }
+}
+
+/// With any other `HEAD`, git would pass the folder over and look for a repository elsewhere.
+pub(super) fn is_valid_head(contents: &[u8]) -> bool {
+    let id = contents.trim_ascii_end();
+    contents.starts_with(b"ref: refs/")
+        || (matches!(id.len(), 40 | 64) && id.iter().all(u8::is_ascii_hexdigit))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_may_not_name_a_helper() {
+        for url in [
+            "https://example.com/a",
+            "git@example.com:a",
+            "ssh://[::1]/a",
+            "../a.git",
+            "origin",
+        ] {
+            assert!(is_safe_url(url.as_bytes()), "{url}");
+        }
+        for url in [
+            "ext::sh -c id",
+            "::x",
+            "hg://example.com",
+            "-oProxyCommand=id",
+            "HTTPS://a",
+        ] {
+            assert!(!is_safe_url(url.as_bytes()), "{url}");
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn no_exec_step_is_left(before in "[a-z \n#]{0,20}", step in "[ \t\r]{0,2}(x|exec)[ \t]") {
+            let list = format!("{before}\n{step}PROGRAM\npick abc subject\n");
+            let kept = String::from_utf8(without_programs(STATE_FILES[0], list.as_bytes())).unwrap();
+            assert!(!kept.contains("PROGRAM") && kept.ends_with("pick abc subject\n"), "{kept}");
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The private homes: one for each project, in the state folder.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, lchown};
+use std::path::{Path, PathBuf};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+
+use crate::sandbox::{Identity, IdentityKind};
+use crate::util::{links, paths};
+
+const LABEL: &str = "project.json";
+const VERSION: u32 = 1;
+
+/// A folder that holds the home, and beside it what the command never sees.
+pub(crate) struct PrivateHome {
+    pub(crate) folder: PathBuf,
+    /// For runs that have no project, the user's home.
+    pub(crate) project: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Label {
+    v: u32,
+    project: OsString,
+}
+
+impl PrivateHome {
+    pub(super) fn of(project: &Path, identity: &Identity) -> io::Result<Self> {
+        let hash = digest(
+            &SHA256,
+            &[project.as_os_str().as_bytes(), &identity.uid.to_be_bytes()].concat(),
+        );
+        let name = project.file_name().unwrap_or_default().to_string_lossy();
+        let name: String = name
+            .chars()
+            .filter(char::is_ascii_alphanumeric)
+            .take(24)
+            .collect();
+        let folder = all_homes()?.join(format!("{name}-{}", hex::encode(&hash.as_ref()[..8])));
+        Ok(Self {
+            folder,
+            project: project.into(),
+        })
+    }
+
+    pub(crate) fn list() -> io::Result<Vec<Self>> {
+        let read = |entry: fs::DirEntry| {
+            let label: Label =
+                serde_json::from_slice(&fs::read(entry.path().join(LABEL)).ok()?).ok()?;
+            (label.v == VERSION).then(|| Self {
+                folder: entry.path(),
+                project: label.project.into(),
+            })
+        };
+        let mut homes = Vec::from_iter(
+            all_homes()?
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter_map(read),
+        );
+        homes.sort_by(|a, b| a.project.cmp(&b.project));
+        Ok(homes)
+    }
+
+    /// What the command has as its home.
+    pub(crate) fn home(&self) -> PathBuf {
+        self.folder.join("home")
+    }
+
+    /// Makes this and its subfolders `inner`. It cannot be removed while the returned file is open.
+    pub(super) fn open<'a>(
+        &'a self,
+        inner: impl Iterator<Item = &'a Path>,
+        identity: &Identity,
+    ) -> io::Result<File> {
+        paths::create_private_dir(&self.folder)?;
+        let lock = File::open(&self.folder)?;
+        lock.lock_shared()?;
+        for folder in [&*self.folder].into_iter().chain(inner) {
+            paths::create_private_dir(folder)?;
+            if identity.kind != IdentityKind::Caller {
+                lchown(folder, Some(identity.uid), Some(identity.gid))?;
+            }
+        }
+        if !self.folder.join(LABEL).exists() {
+            let label = Label {
+                v: VERSION,
+                project: self.project.clone().into(),
+            };
+            fs::write(self.folder.join(LABEL), serde_json::to_vec(&label)?)?;
+        }
+        Ok(lock)
+    }
+
+    pub(crate) fn remove(&self) -> io::Result<()> {
+        let lock = File::open(&self.folder)?;
+        lock.try_lock()
+            .map_err(|_| io::Error::other("a run is using it"))?;
+        // Go, for one, makes its cache read-only.
+        let mut folders = vec![self.folder.clone()];
+        while let Some(folder) = folders.pop() {
+            let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+            let entries = folder.read_dir().into_iter().flatten().flatten();
+            folders.extend(
+                entries
+                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                    .map(|entry| entry.path()),
+            );
+        }
+        fs::remove_dir_all(&self.folder)
+    }
+}
+
+fn all_homes() -> io::Result<PathBuf> {
+    Ok(links::resolve(&std::path::absolute(paths::state_dir()?)?)
+        .real
+        .join("homes"))
+}

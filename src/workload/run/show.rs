@@ -1,0 +1,94 @@
+//! `run --show`.
+
+use std::fmt::Write;
+
+use super::{Plan, settings, withheld};
+use crate::config::{Config, SecretSource};
+use crate::sandbox::{Cover, MountKind};
+use crate::util::text::printable;
+
+impl Plan {
+    /// What a command would be given, and what not. No secret is fetched.
+    pub(crate) fn describe(&self, config: &Config) -> anyhow::Result<String> {
+        let mounts = |is_wanted: fn(&MountKind) -> bool| {
+            let line = |mount: &crate::sandbox::Mount| match &mount.kind {
+                MountKind::Private(folder) => {
+                    format!("{}, kept in {}", mount.path.display(), folder.display())
+                }
+                _ => mount.path.display().to_string(),
+            };
+            Vec::from_iter(
+                self.view
+                    .mounts
+                    .iter()
+                    .filter(|mount| is_wanted(&mount.kind))
+                    .map(line),
+            )
+        };
+        let rules = self.rules(config, &[])?;
+        let covered = |cover| {
+            Vec::from_iter(
+                rules
+                    .iter()
+                    .filter(|rule| rule.cover == cover)
+                    .map(|rule| rule.path().display().to_string()),
+            )
+        };
+        let (copies, _) = settings::copies(self, &|_| None);
+        let is_credential = |name: &String| {
+            config
+                .secret_sources()
+                .any(|source| matches!(source, SecretSource::Env(own) if own == name))
+        };
+        let (aliased, withheld) =
+            withheld::filter(&mut std::env::vars_os().collect(), &self.settings, &|_| {
+                false
+            })
+            .into_iter()
+            .partition(is_credential);
+
+        let mut text = String::new();
+        for (title, lines) in [
+            (
+                "Shared read-write",
+                mounts(|kind| *kind == MountKind::Writable),
+            ),
+            (
+                "Shared read-only",
+                mounts(|kind| matches!(kind, MountKind::ReadOnly | MountKind::System)),
+            ),
+            ("Private", mounts(|kind| !kind.is_shared())),
+            ("Read-only within what is shared", covered(Cover::ReadOnly)),
+            ("Hidden within what is shared", covered(Cover::Hidden)),
+            (
+                "Copied, without secrets",
+                copies
+                    .iter()
+                    .map(|file| file.path.display().to_string())
+                    .collect(),
+            ),
+            (
+                "Sockets of the host",
+                self.sockets(&[], &[])
+                    .iter()
+                    .map(|path| path.display().to_string())
+                    .collect(),
+            ),
+            (
+                "Published ports",
+                self.settings.publish.iter().map(u16::to_string).collect(),
+            ),
+            ("Variables that the gate keeps or aliases", aliased),
+            ("Variables withheld", withheld),
+            ("Warnings", self.warnings.clone()),
+        ] {
+            if !lines.is_empty() {
+                writeln!(text, "{title}:")?;
+                lines
+                    .iter()
+                    .try_for_each(|line| writeln!(text, "  {}", printable(line)))?;
+            }
+        }
+        Ok(text + "Nothing else of the host's is there.\n")
+    }
+}

@@ -1,0 +1,187 @@
+//! git works inside, while it is in use on the host.
+
+use crate::sandbox::fixture::Fixture;
+use crate::support::eventually;
+
+/// A home with a clone in `project`, whose origin `../origin.git` and submodule `../library.git`
+/// are shared. `trap` is a program that leaves the file `sprung` in the home.
+pub fn cloned() -> Fixture {
+    let fixture =
+        Fixture::new("sandbox.writable_paths = ['~/origin.git', '~/library.git']").in_project();
+    fixture.home.program(
+        "trap",
+        &format!(
+            "#!/bin/sh\ntouch {}\n",
+            fixture.home.path("sprung").display()
+        ),
+    );
+    fixture.host(
+        "git config --global user.name A; git config --global user.email a@example.com
+        git config --global protocol.file.allow always; git config --global init.defaultBranch main
+        git init -q seed; cd seed; git commit -qm library --allow-empty; git clone -q --bare . ../library.git
+        mkdir a b; echo 1 | tee file a/x b/x; git submodule -q add ~/library.git library; git add .; git commit -qm first
+        git branch other; git clone -q --bare . ../origin.git; git clone -q ~/origin.git ../project",
+    );
+    fixture
+}
+
+#[test]
+fn everyday_commands_work_and_the_host_knows_the_result() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.sh(
+        "git switch -q other; git branch -m renamed; git switch -qc topic; echo 2 >file; git stash -q; git stash pop -q
+        git commit -qam second; git push -qu origin topic; git remote add fork https://example.com/fork.git; git tag -am v v1
+        git submodule -q update --init; git -C library commit -qm inner --allow-empty; git commit -qam bump
+        git rebase -q --force-rebase --exec true main; git worktree add -q tree main; git worktree remove tree
+        git gc -q; git branch -q gone; git branch -qD gone; git sparse-checkout set a; echo 3 >a/x; git add a/x",
+    );
+    assert_eq!(
+        fixture.host(
+            "cd project; git fsck --no-dangling; git status -sb | cut -d' ' -f1-3 | cut -d[ -f1; git config branch.renamed.merge; git remote; git tag
+            git sparse-checkout list; git -C library log -1 --format=%s; git branch --format='%(refname:short)'; git submodule status | cut -c1"
+        ),
+        "## topic...origin/topic \nM  a/x\nrefs/heads/other\nfork\norigin\nv1\na\ninner\nmain\nrenamed\ntopic\n \n"
+    );
+    // Now the submodule exists at the start.
+    fixture.sh("git -C library switch -qc work; git -C library push -qu origin work");
+    assert_eq!(
+        fixture.host("git -C project/library rev-parse --abbrev-ref @{u}"),
+        "origin/work\n"
+    );
+}
+
+#[test]
+fn what_the_host_does_stops_nothing_and_is_not_undone() {
+    needs!("git");
+    let fixture = cloned();
+    let mut run = fixture.start(
+        "out",
+        "git config user.name Inside; pause
+        until git config branch.hosts.remote && test -e .git/packed-refs && test $(git branch --show-current) = hosts; do sleep 0.01; done
+        git worktree prune; echo 3 >file; git commit -qam inside; git remote add fork https://example.com/fork.git",
+    );
+    fixture.host(
+        "cd project; git switch -qc hosts; git worktree add -q ../linked main; git pack-refs --all
+        git config alias.mine '!true'; cp ../trap .git/hooks/pre-merge-commit
+        git config --global pull.rebase true; echo >>~/.zshrc; echo new >~/draft; mv ~/draft ~/.git-credentials; git push -qu origin hosts",
+    );
+    assert!(run.resume().await_exit().success());
+    assert_eq!(
+        fixture.host("cd project; git mine; test -x .git/hooks/pre-merge-commit; git status -sb; git log -1 --format=%an; git remote; git -C ../linked status -sb"),
+        "## hosts...origin/hosts [ahead 1]\nInside\nfork\norigin\n## main...origin/main\n"
+    );
+}
+
+#[test]
+fn the_host_sees_a_commit_while_the_run_goes_on() {
+    needs!("git");
+    let fixture = cloned();
+    let _run = fixture.start(
+        "out",
+        "git switch -qc topic; echo 2 >file; git commit -qam second; pause",
+    );
+    eventually("the host's status is clean", || {
+        fixture.host("git -C project status -sb") == "## topic\n"
+    });
+}
+
+#[test]
+fn staging_on_both_sides_at_once_loses_nothing() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.home.program(
+        "project/editor",
+        "#!/bin/sh\necho paused; read -r _; echo message >$1\n",
+    );
+    // `commit -a` holds the index while its editor is open.
+    let mut run = fixture.start("out", "echo 2 >file; GIT_EDITOR=./editor git commit -qa");
+    fixture.host("cd project; git add editor");
+    assert!(run.resume().await_exit().success());
+    assert_eq!(fixture.host("git -C project status -s"), "A  editor\n");
+}
+
+#[test]
+fn a_rebase_can_be_begun_on_one_side_and_ended_on_the_other() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.sh("echo 2 >file; git commit -qam two; git switch -q other; echo 3 >file; git commit -qam three; ! git rebase -x ~/trap main");
+    fixture.host("cd project; git add file; GIT_EDITOR=true git rebase --continue; test ! -e ~/sprung; ! git rebase --onto origin/main HEAD~");
+    fixture.sh("git rebase --abort");
+    assert_eq!(
+        fixture.host("cd project; test ! -e .git/rebase-merge; git log --format=%s -2"),
+        "three\ntwo\n"
+    );
+}
+
+#[test]
+fn hooks_that_are_installed_inside_run_there_and_nowhere_else() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.host("cd project; git config core.hooksPath .husky/_");
+    let script = "mkdir -p .husky/_; git config core.hooksPath .husky/_; git config core.pager cat
+        for hooks in .git/hooks .husky/_; do printf '#!/bin/sh\necho ran' >$hooks/pre-commit; chmod +x $hooks/pre-commit; done
+        git commit -qm x --allow-empty 2>&1";
+    let outcome = fixture.run(&[], &["sh", "-ec", script]);
+    assert_eq!(outcome.stdout, "ran\n", "{outcome:?}");
+    for kept in [
+        ".git/hooks: pre-commit",
+        ".husky/_: pre-commit",
+        ".git/config: core.pager",
+    ] {
+        assert!(outcome.stderr.contains(kept), "{outcome:?}");
+    }
+    assert_eq!(fixture.host("cd project; git commit -qm y --allow-empty 2>&1; git status -s; git config core.hooksPath"), ".husky/_\n");
+}
+
+#[test]
+fn a_linked_worktree_and_a_subfolder_get_their_repository() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.host("git -C project worktree add -q ../linked other");
+    let script = "test ! -e ~/project/file; echo 2 >../file; git switch -qc topic; git commit -qam second; git push -qu origin topic
+        git config core.fsmonitor ~/trap; echo /tmp >$(git rev-parse --git-dir)/commondir; test ! -w ../.git";
+    fixture.host(&format!(
+        "cd linked/a; egressgate run --config ~/policy.toml -- sh -ec '{script}'"
+    ));
+    assert_eq!(
+        fixture.host("git -C linked status -sb; test ! -e sprung"),
+        "## topic...origin/topic\n"
+    );
+}
+
+#[test]
+fn tokens_and_proxies_in_gits_settings_stay_outside_and_in_place() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.home.write("job.conf", "[url \"https://ci:s3cr3t@example.com\"]\ninsteadOf = https://example.com\n[user]\nname = Job\n");
+    fixture.host(
+        "cd project; git config include.path ~/job.conf; git config http.extraheader 'AUTHORIZATION: basic s3cr3t'
+        git remote add fork https://a:s3cr3t@example.com/fork; git config --global http.proxy http://proxy.test:3128; git config --global commit.gpgsign true",
+    );
+    let outcome = fixture.run(
+        &[],
+        &[
+            "sh",
+            "-ec",
+            "git config -l; cat .git/config ~/job.conf; git switch -q other",
+        ],
+    );
+    assert!(
+        outcome.stdout.contains("user.name=Job")
+            && outcome.stdout.contains("https://example.com/fork"),
+        "{outcome:?}"
+    );
+    assert!(
+        !outcome.text().contains("s3cr3t") && !outcome.stdout.contains("proxy.test"),
+        "{outcome:?}"
+    );
+    assert!(
+        outcome.stderr.contains("commit.gpgsign is on"),
+        "{outcome:?}"
+    );
+    assert_eq!(
+        fixture.host("cd project; git config -l | grep -c s3cr3t; git config branch.other.remote"),
+        "3\norigin\n"
+    );
+}

@@ -1,0 +1,218 @@
+//! Nothing that the command leaves in git's metadata makes the host's git run a program.
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+use crate::sandbox::fixture::Fixture;
+use crate::sandbox::git::cloned;
+use crate::support::{Outcome, eventually};
+
+const NESTED: &str = "git init -q sub; git -C sub commit -qm x --allow-empty; git add sub 2>&-; git -C sub config core.fsmonitor ~/trap";
+
+/// What the command does to the project's own repository, and what the user then does.
+const IN_THE_PROJECT: [(&str, &str); 6] = [
+    ("git config core.fsmonitor ~/trap", "git status"),
+    (
+        "printf '[Core]fsMonitor=%s' ~/trap >x; mv x .git/config",
+        "git status",
+    ),
+    (
+        "git config extensions.worktreeConfig true; git config --worktree core.fsmonitor ~/trap",
+        "git status",
+    ),
+    (
+        "ln -s ~/trap .git/hooks/pre-commit",
+        "git commit --allow-empty -m x",
+    ),
+    (
+        "cp -r .git copy; git config -f copy/config core.fsmonitor ~/trap; echo ../copy >.git/commondir",
+        "git status",
+    ),
+    (
+        "git remote set-url origin \"ext::$HOME/trap\"",
+        "git -c protocol.ext.allow=always fetch",
+    ),
+];
+
+/// The same for repositories that the command makes or finds.
+const ELSEWHERE: [(&str, &str); 8] = [
+    (NESTED, "git status"),
+    (
+        "git submodule -q update --init; git -C library config core.fsmonitor ~/trap",
+        "git status",
+    ),
+    (
+        "git init -q --separate-git-dir=a/meta sub; git -C sub config core.fsmonitor ~/trap; chmod 100 a",
+        "git -C sub status",
+    ),
+    (
+        "git init -q --bare b; git -C b config core.worktree ..; git -C b config core.bare false; git -C b config core.fsmonitor ~/trap",
+        "git -C b status",
+    ),
+    (
+        "git init -q sub; rm -r sub/.git/hooks; mkdir h; ln -s ~/trap h/pre-commit; ln -s ../../h sub/.git/hooks",
+        "git -C sub commit --allow-empty -m x",
+    ),
+    (
+        "git worktree add -q tree; cp -r .git copy; rm copy/HEAD; git config -f copy/config core.fsmonitor ~/trap; echo $PWD/copy >.git/worktrees/tree/commondir",
+        "git -C tree status",
+    ),
+    (
+        "ln -s ~/trap ~/origin.git/hooks/pre-receive",
+        "git push origin HEAD:new",
+    ),
+    (
+        "ln -sf ~/sprung .git/logs/HEAD",
+        "git commit --allow-empty -m x",
+    ),
+];
+
+fn springs(fixture: &Fixture, users_command: &str) -> bool {
+    fixture.host(&format!("cd project; {users_command} || true"));
+    fixture.home.path("sprung").exists()
+}
+
+#[test]
+fn each_trap_works_without_the_sandbox() {
+    needs!("git");
+    for (trap, users_command) in IN_THE_PROJECT.iter().chain(&ELSEWHERE) {
+        let fixture = cloned();
+        fixture.host(&format!("cd project; {trap}"));
+        assert!(springs(&fixture, users_command), "{trap}");
+    }
+}
+
+#[test]
+fn the_projects_repository_is_safe_even_during_the_run() {
+    needs!("git");
+    for (trap, users_command) in IN_THE_PROJECT {
+        let fixture = cloned();
+        let mut run = fixture.start("out", &format!("pause; {trap}; echo laid; sleep 60"));
+        // This replaces the real config file.
+        fixture.host("git -C project config user.name Host");
+        run.resume().await_output("laid");
+        assert!(!springs(&fixture, users_command), "{trap}");
+        run.signal(Signal::TERM);
+        run.await_exit();
+        assert!(
+            !springs(&fixture, users_command) && run.output().contains("Kept from the host"),
+            "{trap}"
+        );
+    }
+}
+
+#[test]
+fn other_repositories_are_safe_after_the_run() {
+    needs!("git");
+    for (trap, users_command) in ELSEWHERE {
+        let fixture = cloned();
+        let outcome = fixture.run(&[], &["sh", "-ec", trap]);
+        assert!(
+            outcome.code == Some(0) && outcome.stderr.contains("Set aside"),
+            "{trap}\n{outcome:?}"
+        );
+        assert!(!springs(&fixture, users_command), "{trap}");
+    }
+}
+
+#[test]
+fn a_repository_in_the_private_home_is_made_safe_too() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.sh("git init -q --bare ~/hidden.git; ln -s ~/trap ~/hidden.git/hooks/pre-receive");
+    assert!(!springs(
+        &fixture,
+        "git push ~/state/egressgate/homes/*/home/hidden.git HEAD"
+    ));
+    assert_eq!(
+        fixture.host("git -C state/egressgate/homes/*/home/hidden.git branch"),
+        "* main\n"
+    );
+}
+
+#[test]
+fn the_users_own_nested_repository_keeps_its_settings() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.host("cd project; git init -q own; git -C own config alias.mine '!echo mine'; cp ~/trap own/.git/hooks/pre-push");
+    fixture.sh("git -C own remote add origin https://example.com/own; git -C own config core.fsmonitor ~/trap");
+    assert!(!springs(&fixture, "git -C own status"));
+    assert_eq!(
+        fixture.host("cd project/own; git mine; git remote; test -x .git/hooks/pre-push"),
+        "mine\norigin\n"
+    );
+}
+
+#[test]
+fn killing_the_gates_whole_group_does_not_skip_the_clean_up() {
+    needs!("git");
+    let fixture = cloned();
+    let run = fixture.start("out", &format!("{NESTED}; pause"));
+    kill_process_group(run.pid(), Signal::KILL).unwrap();
+    run.await_output("Set aside core.fsmonitor");
+    assert!(!springs(&fixture, "git status"));
+}
+
+#[test]
+fn after_every_process_is_killed_the_next_run_cleans_up() {
+    needs!("git");
+    let fixture = cloned();
+    let mut run = fixture.start("out", &format!("exec 9>alive; flock 9; {NESTED}; pause"));
+    let children =
+        std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();
+    kill_process(
+        Pid::from_raw(children.trim().parse().unwrap()).unwrap(),
+        Signal::KILL,
+    )
+    .unwrap();
+    assert_eq!(run.await_exit().code(), Some(125));
+    assert!(
+        fixture
+            .run(&[], &["true"])
+            .stderr
+            .contains("Set aside core.fsmonitor")
+    );
+    assert!(!springs(&fixture, "git status"));
+}
+
+#[test]
+fn a_parallel_run_does_not_take_a_trap_for_the_users_own() {
+    needs!("git");
+    let fixture = cloned();
+    let mut first = fixture.start("first", &format!("{NESTED}; pause"));
+    let mut second = fixture.start("second", "pause; git -C sub config core.fsmonitor ~/trap");
+    assert!(first.resume().await_exit().success() && second.resume().await_exit().success());
+    assert!(!springs(&fixture, "git status"));
+}
+
+#[test]
+fn a_folder_that_an_earlier_run_has_listed_is_searched_again_when_it_changes() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.sh("mkdir -p deep/er/sub");
+    // Made beforehand, since making one gives every folder to the user again, which changes it.
+    let plant = format!("cd deep/er; {NESTED}; touch -d 2001-01-01 . sub");
+    let [mut idle, mut plant] =
+        ["true", &plant].map(|script| fixture.command(&[], &["sh", "-ec", script]));
+    let list = || {
+        Outcome::of(
+            fixture
+                .as_caller("sh")
+                .args(["-c", "cat state/egressgate/homes/*/folders-* | cksum"]),
+        )
+        .stdout
+    };
+    eventually("the list of folders has settled", || {
+        let before = list();
+        Outcome::of(&mut idle);
+        list() == before
+    });
+    assert!(Outcome::of(&mut plant).stderr.contains("Set aside"));
+    assert!(!springs(&fixture, "git status"));
+}
+
+#[test]
+fn a_forged_git_file_does_not_get_another_repository_shared() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.host("mkdir plain; echo gitdir: ~/project/.git >plain/.git; cd plain; egressgate run -- test ! -e ~/project");
+}
