@@ -103,7 +103,9 @@ def main() -> int:
         host = f"127.0.0.1:{origin.server_port}"
         allowed = f"network.allowed_domains = ['{host}']"
 
-        def compare(title: str, table: str, limit: int, work: Callable[[http.client.HTTPConnection, bool], None]) -> bool:
+        def compare(
+            title: str, table: str, limit: int, work: Callable[[http.client.HTTPConnection, bool], None]
+        ) -> bool:
             plain = measure(options.binary, folder, allowed, lambda client: work(client, False))
             checked = measure(options.binary, folder, table, lambda client: work(client, True))
             times = f"{checked[0]:.2f} s, {checked[0] / plain[0]:.2f} times"

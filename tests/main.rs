@@ -13,4 +13,5 @@ mod layers;
 mod properties;
 mod proxy;
 mod supervisor;
+mod tables;
 mod tools;

@@ -9,7 +9,7 @@ use super::file::File;
 use super::layer::{Layer, Result};
 use super::stack::Stack;
 use super::{RegistryKind, registries, repositories};
-use crate::policy::{Action, Filter, Grant, HostPattern, PathPattern, Policy, Rule};
+use crate::policy::{Action, Filter, Grant, HostPattern, PathPattern, Policy, Ports, Rule};
 
 impl Stack<'_> {
     pub(super) fn add_table_rules(
@@ -20,6 +20,17 @@ impl Stack<'_> {
     ) -> Result<()> {
         for table in &file.repositories {
             let specs = repositories::specs_of(layer, table)?;
+            // A tunnel for ssh would be a way round the table.
+            for spec in &specs {
+                let mut ssh = vec![HostPattern {
+                    ports: Ports::One(22),
+                    ..spec.host.clone()
+                }];
+                if spec.is_hosted_by_github() {
+                    ssh.extend(HostPattern::parse("ssh.github.com", Ports::Any));
+                }
+                (ssh.iter()).for_each(|host| policy.inspected.insert(host, spec.label.clone()));
+            }
             let hosts = specs.iter().flat_map(|spec| spec.hosts());
             let label = layer.label(table, "[[repositories]]");
             self.add_table_rule(policy, layer, hosts.map(|(host, _)| host), label);

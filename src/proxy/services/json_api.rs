@@ -11,7 +11,7 @@ use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
 
 use super::git::denied;
-use super::{Denial, Exchange, Finding, MAX_BODY};
+use super::{Denial, Exchange, Finding};
 use crate::http::coding::{self, Reader};
 use crate::http::{Account, Buffer, ReadLimits, ResponseBody, ResponseFilter};
 use crate::policy::{Reason, Refusal};
@@ -22,15 +22,20 @@ pub(super) struct BudgetedWriter {
     budget: Account,
 }
 
-/// A response's body is held only up to this size. npm's largest documents are about half of it.
-const MAX_RESPONSE: usize = 2 * MAX_BODY;
+/// The most of a response that is held. With its filtered copy, more would not fit the default budget.
+const MAX_RESPONSE: usize = 96 << 20;
 
 impl Denial {
-    /// A refusal as JSON, under the keys that gh, git-lfs, npm and uv each show to their user.
+    /// A refusal that gh and git-lfs show to their user.
     pub(super) fn in_json(refusal: Refusal, operation: Option<String>) -> Self {
+        Self::in_json_at("message", refusal, operation)
+    }
+
+    /// The same under another key. npm shows `error`.
+    pub(super) fn in_json_at(key: &str, refusal: Refusal, operation: Option<String>) -> Self {
         let text = refusal.words(operation.as_deref().unwrap_or("this request"));
         let text = text.trim_end().replace('\n', " ");
-        let body = serde_json::json!({ "message": text, "error": text, "detail": text });
+        let body = serde_json::json!({ key: text });
         let status = refusal.reason.status();
         let denial = Self {
             operation,
@@ -153,7 +158,7 @@ impl BudgetedWriter {
 impl io::Write for BudgetedWriter {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         if self.buffer.as_ref().len() + data.len() > MAX_RESPONSE {
-            return Err(io::Error::other("it is over the limit of 128 MiB"));
+            return Err(io::Error::other("it is over the limit of 96 MiB"));
         }
         (self.buffer.extend(&self.budget, data))
             .map_err(|_| io::Error::other("the gate's memory budget has no room for it"))?;

@@ -1,8 +1,8 @@
 //! What a valid policy says that its author is unlikely to mean.
 
 use crate::policy::{
-    Action, Filter, Host, HostIndex, HostPattern, List, PathPattern, Policy, Ports, Readings, Rule,
-    Scope,
+    Action, Filter, Grant, Host, HostIndex, HostPattern, List, PathPattern, Policy, Ports,
+    Readings, Rule, Scope,
 };
 
 /// How many entries or rules for the same host each one is compared with, so that time stays linear.
@@ -21,6 +21,8 @@ struct Claims<'a> {
     allowed: HostIndex<Claim<'a>>,
     denied: HostIndex<Claim<'a>>,
     asked: HostIndex<Claim<'a>>,
+    /// The hosts of `[[repositories]]` and `[[registries]]`.
+    tabled: HostIndex<Claim<'a>>,
 }
 
 /// One line for each wildcard over a public suffix, and for each entry or rule that has no effect.
@@ -44,6 +46,9 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
             );
         } else if entry.list == List::Allowed {
             warn(&entry.label, too_wide(&entry.pattern));
+            let table = covering(&claims.tabled, &entry.pattern, None);
+            let shadowed = |table| format!("this adds nothing, because {table} decides there");
+            warn(&entry.label, table.map(shadowed));
         } else if !policy.asks
             && entry.pattern.is_exact()
             && !overlaps(&claims.allowed, &entry.pattern)
@@ -60,7 +65,7 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
     for rule in policy
         .rules()
         .iter()
-        .filter(|rule| rule.action != Action::Deny)
+        .filter(|rule| rule.action != Action::Deny && rule.grant != Grant::Table)
     {
         for pattern in &rule.hosts {
             warn(&rule.label, pointless(policy, &claims, rule, pattern));
@@ -101,6 +106,7 @@ impl<'a> Claims<'a> {
             let index = match rule.action {
                 Action::Deny => &mut claims.denied,
                 Action::Ask => &mut claims.asked,
+                Action::Allow if rule.grant == Grant::Table => &mut claims.tabled,
                 Action::Allow => continue,
             };
             for pattern in &rule.hosts {

@@ -55,6 +55,8 @@ class GitHubHandler(Handler):
             self.json({"data": execute(json.loads(body), host.removeprefix("api."), github.mutations)})
         elif host.startswith("api.") or path.startswith("/api/v3"):
             self.rest(path.removeprefix("/api/v3"))
+        elif path.endswith("/info/lfs/locks/verify"):
+            self.json({"ours": [], "theirs": []})
         elif path.endswith("/info/lfs/objects/batch"):
             self.lfs_batch(json.loads(body), host, path)
         else:
@@ -152,7 +154,9 @@ def execute(request: dict[str, Any], host: str, mutations: list[str]) -> Any:
                 if callable(found):
                     variables = request.get("variables")
                     arguments = part.arguments or []
-                    found = found(**{a.name.value: graphql.value_from_ast_untyped(a.value, variables) for a in arguments})
+                    found = found(
+                        **{a.name.value: graphql.value_from_ast_untyped(a.value, variables) for a in arguments}
+                    )
                 result[(part.alias or part.name).value] = select(part, found)
                 continue
             fragment = fragments[part.name.value] if part.kind == "fragment_spread" else part

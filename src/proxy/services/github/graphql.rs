@@ -279,7 +279,7 @@ mod tests {
                 "\n", "...", "fragment f on T", "...f", "@", "[", "]", "é", "1", " ", "(a:\"b\")",
             ]), 0..12),
         ) {
-            if let Ok(request) = parse(&format!("{}\nmutation {{ m }}", tokens.concat())) {
+            if let Ok(request) = parse(&format!("{}\nmutation M {{ m }}", tokens.concat())) {
                 prop_assert!(!request.only_reads());
                 let operations = request.expand();
                 prop_assert!(operations.is_err() || operations.unwrap().last().unwrap().is_mutation);

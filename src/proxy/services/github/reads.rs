@@ -11,33 +11,34 @@ use crate::policy::Refusal;
 use crate::proxy::services::git::{Access, Need, denied};
 use crate::util::text::clipped;
 
-/// Fields with selections whose objects belong to the same repository as their parent.
+/// Fields with selections whose objects belong to the same repository as their parent. An issue
+/// type, for one, does not: it is an organisation's, and lists the issues of any repository.
 #[rustfmt::skip]
 const INSIDE: &[&str] = &[
     "annotations", "authors", "autoMergeRequest", "baseRef", "blame", "branchProtectionRule",
     "checkRunCountsByState", "checkRuns", "checkSuite", "checkSuites", "codeOfConduct", "comment",
     "commentEdge", "comments", "commit", "commits", "committer", "contactLinks", "contexts",
     "defaultBranchRef", "discussion", "discussions", "edges", "entries", "file", "files",
-    "fundingLinks", "history", "issue", "issueOrPullRequest", "issueTemplates", "issueType",
-    "issueTypes", "issues", "label", "labels", "languages", "latestOpinionatedReviews",
-    "latestRelease", "latestReviews", "licenseInfo", "mergeCommit", "milestone", "milestones",
-    "node", "nodes", "object", "pageInfo", "parents", "potentialMergeCommit", "primaryLanguage",
-    "projects", "pullRequest", "pullRequestReview", "pullRequestTemplates", "pullRequests",
-    "ranges", "reactionGroups", "ref", "refs", "release", "releaseAssets", "releases", "replies",
-    "replyTo", "repositoryTopics", "reviewRequests", "reviewThreads", "reviews", "status",
-    "statusCheckRollup", "statusContextCountsByState", "steps", "subIssuesSummary", "target",
-    "thread", "tree", "workflow", "workflowRun",
+    "fundingLinks", "history", "issue", "issueOrPullRequest", "issueTemplates", "issues", "label",
+    "labels", "languages", "latestOpinionatedReviews", "latestRelease", "latestReviews",
+    "licenseInfo", "mergeCommit", "milestone", "milestones", "node", "nodes", "object", "pageInfo",
+    "parents", "potentialMergeCommit", "primaryLanguage", "projects", "pullRequest",
+    "pullRequestReview", "pullRequestTemplates", "pullRequests", "ranges", "reactionGroups", "ref",
+    "refs", "release", "releaseAssets", "releases", "replies", "replyTo", "repositoryTopics",
+    "reviewRequests", "reviewThreads", "reviews", "status", "statusCheckRollup",
+    "statusContextCountsByState", "steps", "subIssuesSummary", "target", "thread", "tree",
+    "workflow", "workflowRun",
 ];
 
 /// What gh asks about people, projects, forks and linked issues. None lists or opens a repository.
 #[rustfmt::skip]
 const OUTSIDE: &[&str] = &[
-    "__typename", "aheadBy", "avatarUrl", "behindBy", "closed", "column", "combinedSlug", "cursor",
-    "databaseId", "defaultBranchRef", "description", "edges", "email", "endCursor",
-    "fieldValueByName", "hasIssuesEnabled", "hasNextPage", "hasWikiEnabled", "id", "isPrivate",
-    "login", "name", "nameWithOwner", "node", "nodes", "number", "optionId", "organization",
-    "owner", "pageInfo", "project", "resourcePath", "slug", "sshUrl", "state", "title", "topic",
-    "totalCount", "url", "viewerPermission",
+    "__typename", "aheadBy", "avatarUrl", "behindBy", "closed", "color", "column", "combinedSlug",
+    "cursor", "databaseId", "defaultBranchRef", "description", "edges", "email", "endCursor",
+    "fieldValueByName", "hasIssuesEnabled", "hasNextPage", "hasWikiEnabled", "id", "isEnabled",
+    "isPrivate", "login", "name", "nameWithOwner", "node", "nodes", "number", "optionId",
+    "organization", "owner", "pageInfo", "project", "resourcePath", "slug", "sshUrl", "state",
+    "title", "topic", "totalCount", "url", "viewerPermission",
 ];
 
 const MAX_QUOTED: usize = 64;
@@ -84,7 +85,12 @@ pub(super) fn inside(fields: &Fields) -> Result<(), Refusal> {
 }
 
 fn outside(parent: &Field) -> Result<(), Refusal> {
-    (parent.fields.values()).try_for_each(|field| match OUTSIDE.contains(&field.name.as_str()) {
+    // With arguments, `repository` picks any of an owner's. Without, it is where a linked issue is.
+    let only_names = |field: &Field| match field.name.as_str() {
+        "repository" => field.arguments.is_empty(),
+        name => OUTSIDE.contains(&name),
+    };
+    (parent.fields.values()).try_for_each(|field| match only_names(field) {
         true => outside(field),
         false => Err(not_held(&format!("{}.{}", parent.name, field.name))),
     })
@@ -146,6 +152,6 @@ pub(super) fn searched(query: &str) -> Result<Vec<String>, Refusal> {
 fn not_held(field: &str) -> Refusal {
     let field = clipped(field, MAX_QUOTED);
     denied(format!(
-        "the field {field} can read beyond the named repositories"
+        "the field {field} can read beyond the named repositories, which needs the name HOST/*/*"
     ))
 }

@@ -73,7 +73,7 @@ impl Download {
         let mut refusal = denied(detail);
         refusal.rule = specs.first().map(|spec| spec.label.clone());
         let operation = (specs.first()).map(|spec| format!("{}.{verb}", spec.kind.as_str()));
-        Denial::in_json(refusal, operation)
+        Denial::in_json_at("error", refusal, operation)
     }
 
     pub(super) fn operation(&self) -> String {
@@ -141,7 +141,8 @@ impl Registries {
                 let aged = self
                     .dates
                     .check(&exchange, &download.specs, package, release);
-                (aged.await).map_err(|refusal| Denial::in_json(refusal, operation.clone()))?;
+                (aged.await)
+                    .map_err(|refusal| Denial::in_json_at("error", refusal, operation.clone()))?;
                 headers.extend(byte_range(head.headers()).map(|range| (RANGE, range)));
             }
         }

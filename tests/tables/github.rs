@@ -23,7 +23,8 @@ fn mutation(name: &str, input: Value) -> Request {
 fn with_ids(policy: &str) -> Site {
     Site::start(policy, |_, _| {
         let pull = json!({ "id": "PR_app", "text": "R_forged" });
-        let repository = json!({ "id": "R_app", "pullRequest": pull, "parent": { "id": "R_parent" } });
+        let repository =
+            json!({ "id": "R_app", "pullRequest": pull, "parent": { "id": "R_parent" } });
         json!({ "data": { "repository": repository } }).to_string()
     })
 }
@@ -48,6 +49,7 @@ fn a_query_is_held_to_the_named_repositories() {
         r#"{ APP { parent { name: object(expression: "main:README") { id } } } }"#,
         "{ APP { issues { nodes { author { ... on User { gists { nodes { id } } } } } } } }",
         "{ viewer { repositories { nodes { name } } } }",
+        r#"{ APP { issueTypes { nodes { issues(repositoryId: "R_secret") { nodes { id } } } } } }"#,
         r#"{ node(id: "R_secret") { id } }"#,
         r#"{ resource(url: "https://github.com/acme/secret") { url } }"#,
     ] {
@@ -72,9 +74,14 @@ fn a_mutation_needs_a_target_that_github_showed_to_be_in_the_repository() {
     let site = with_ids(AGENT);
     let comment = |id: &str| mutation("addComment", json!({ "subjectId": id, "body": "hello" }));
     site.refuses(&comment("PR_app"));
-    site.passes(&query("{ APP { id pullRequest(number: 1) { id text: body } parent { id } } }"));
+    site.passes(&query(
+        "{ APP { id pullRequest(number: 1) { id text: body } parent { id } } }",
+    ));
     site.passes(&comment("PR_app"));
-    assert_eq!(site.gate.last_decision()["operation"], "github.addComment acme/app");
+    assert_eq!(
+        site.gate.last_decision()["operation"],
+        "github.addComment acme/app"
+    );
     for id in ["R_forged", "R_parent", "PR_strangers"] {
         site.refuses(&comment(id));
     }
@@ -82,20 +89,34 @@ fn a_mutation_needs_a_target_that_github_showed_to_be_in_the_repository() {
     let site = with_ids(AGENT);
     site.passes(&query("{ APP { pullRequest(number: 1) { id: body } } }"));
     site.refuses(&comment("PR_app"));
-    site.refuses(&query("{ APP { pullRequest(number: 1) { ... on A { id } ... on B { id: body } } } }"));
+    site.refuses(&query(
+        "{ APP { pullRequest(number: 1) { ... on A { id } ... on B { id: body } } } }",
+    ));
 }
 
 #[test]
 fn only_the_kinds_in_api_are_written() {
     let site = with_ids(AGENT);
     site.passes(&query("{ APP { id pullRequest(number: 1) { id } } }"));
-    site.passes(&mutation("createPullRequest", json!({ "repositoryId": "R_app", "title": "t" })));
+    site.passes(&mutation(
+        "createPullRequest",
+        json!({ "repositoryId": "R_app", "title": "t" }),
+    ));
     for (name, input) in [
         ("createIssue", json!({ "repositoryId": "R_app" })),
         ("mergePullRequest", json!({ "pullRequestId": "PR_app" })),
-        ("enablePullRequestAutoMerge", json!({ "pullRequestId": "PR_app" })),
-        ("addPullRequestReview", json!({ "pullRequestId": "PR_app", "event": "APPROVE" })),
-        ("updatePullRequest", json!({ "pullRequestId": "PR_app", "projectIds": ["P_strangers"] })),
+        (
+            "enablePullRequestAutoMerge",
+            json!({ "pullRequestId": "PR_app" }),
+        ),
+        (
+            "addPullRequestReview",
+            json!({ "pullRequestId": "PR_app", "event": "APPROVE" }),
+        ),
+        (
+            "updatePullRequest",
+            json!({ "pullRequestId": "PR_app", "projectIds": ["P_strangers"] }),
+        ),
         ("createCommitOnBranch", json!({})),
         ("createRepository", json!({ "name": "leak" })),
         ("updateRepository", json!({ "repositoryId": "R_app" })),
@@ -111,7 +132,10 @@ fn only_the_kinds_in_api_are_written() {
 
 #[test]
 fn rest_follows_the_same_table_on_github_and_on_an_enterprise_server() {
-    let site = Site::quiet(&AGENT.replace("names = [", "names = ['ghe.test/acme/app', 'acme.ghe.com/acme/app', "));
+    let site = Site::quiet(&AGENT.replace(
+        "names = [",
+        "names = ['ghe.test/acme/app', 'acme.ghe.com/acme/app', ",
+    ));
     for api in ["api.github.com", "ghe.test/api/v3", "api.acme.ghe.com"] {
         let call = |line: &str| {
             let call = request(&line.replacen(' ', &format!(" {api}"), 1));
@@ -151,7 +175,9 @@ fn rest_follows_the_same_table_on_github_and_on_an_enterprise_server() {
             site.refuses(&call(line));
         }
         site.refuses(&call("POST /repos/acme/app/pulls/1/reviews").body(r#"{"event": "APPROVE"}"#));
-        site.refuses(&call("POST /repos/acme/app/pulls").header("X-HTTP-Method-Override", "DELETE"));
+        site.refuses(
+            &call("POST /repos/acme/app/pulls").header("X-HTTP-Method-Override", "DELETE"),
+        );
     }
 }
 
@@ -167,11 +193,20 @@ fn a_body_that_github_might_read_differently_is_refused() {
             r#"[{"query": "mutation { a }"}]"#,
             r#"{"query": "{ viewer { login } }", "variables": "{}"}"#,
             "query=mutation{a}",
-            &format!(r#"{{"query": "{{ viewer {{ login }} }}"{}}}"#, " ".repeat(1 << 20)),
+            &format!(
+                r#"{{"query": "{{ viewer {{ login }} }}"{}}}"#,
+                " ".repeat(1 << 20)
+            ),
         ] {
             site.refuses(&fine.clone().body(body));
         }
-        for text in [&deep, hidden, "query A { viewer { login } } mutation B { a }", "{", "type A { a: B }"] {
+        for text in [
+            &deep,
+            hidden,
+            "query A { viewer { login } } mutation B { a }",
+            "{",
+            "type A { a: B }",
+        ] {
             site.refuses(&query(text));
         }
         site.refuses(&fine.clone().header("Content-Encoding", "compress"));
@@ -179,7 +214,10 @@ fn a_body_that_github_might_read_differently_is_refused() {
 
         site.passes(&fine.header("Content-Type", "application/x-www-form-urlencoded"));
         let sent = site.origin.last_request();
-        assert_eq!(sent.headers.all("content-type"), ["application/json; charset=utf-8"]);
+        assert_eq!(
+            sent.headers.all("content-type"),
+            ["application/json; charset=utf-8"]
+        );
     }
 }
 
@@ -192,5 +230,6 @@ fn the_preset_alone_reads_everything_and_writes_only_where_the_user_allows_it() 
         site.passes(&request("GET api.github.com/user/repos"));
         site.refuses(&write);
     }
-    Site::quiet("network.presets = ['github']\nnetwork.allowed_domains = ['api.github.com']").passes(&write);
+    Site::quiet("network.presets = ['github']\nnetwork.allowed_domains = ['api.github.com']")
+        .passes(&write);
 }

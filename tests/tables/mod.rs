@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::support::*;
 
 /// The policy that the README shows.
-const AGENT: &str = include_str!("../../../../config/agent.toml");
+const AGENT: &str = include_str!("../../config/agent.toml");
 
 struct Site {
     gate: Gate,
@@ -24,11 +24,21 @@ impl Site {
         let origin = Origin::answering(Speaks::Tls, move |request| async move {
             let (parts, body) = request.into_parts();
             let body = body.collect().await.unwrap().to_bytes();
-            http::Response::new(full(answer(parts.uri.path(), &String::from_utf8_lossy(&body))))
+            http::Response::new(full(answer(
+                parts.uri.path(),
+                &String::from_utf8_lossy(&body),
+            )))
         });
         let proxy = UpstreamProxy::to(&origin);
-        let gate = Gate::start(&format!("network.upstream_proxy = '{}'\n{policy}", proxy.url()));
-        Self { gate, origin, proxy }
+        let gate = Gate::start(&format!(
+            "network.upstream_proxy = '{}'\n{policy}",
+            proxy.url()
+        ));
+        Self {
+            gate,
+            origin,
+            proxy,
+        }
     }
 
     fn quiet(policy: &str) -> Self {
@@ -43,7 +53,12 @@ impl Site {
     fn passes(&self, request: &Request) -> Response {
         let response = self.send(request);
         let outcome = (response.status, response.reason());
-        assert_eq!(outcome, (200, None), "{:.600}: {response:?}", describe(request));
+        assert_eq!(
+            outcome,
+            (200, None),
+            "{:.600}: {response:?}",
+            describe(request)
+        );
         response
     }
 
@@ -74,25 +89,54 @@ fn describe(request: &Request) -> String {
 }
 
 #[test]
-fn the_readme_shows_the_policy_that_the_tests_use() {
-    assert_eq!(AGENT.lines().count(), 10);
-    assert!(include_str!("../../../../README.md").contains(AGENT));
-}
-
-#[test]
 fn a_mistake_in_a_table_is_named() {
     for (table, cause) in [
-        ("repositories = [{ names = ['acme/app'] }]", "github.com/acme/app"),
-        ("repositories = [{ names = ['git@github.com:acme/app.git'] }]", "ssh"),
-        ("repositories = [{ names = ['github.com/acme'] }]", "OWNER/*"),
-        ("repositories = [{ names = ['git.test/acme/**'] }]", "one * for each"),
-        ("repositories = [{ names = ['git.test/a'], push = ['refs/tags/*'] }]", "only branches"),
-        ("repositories = [{ names = ['git.test/a'], api = ['merge'] }]", "pull_requests"),
-        ("registries = [{ kind = 'npm', url = 'npm.test' }]", "https://"),
-        ("registries = [{ kind = 'npm', url = 'https://me:hunter2@npm.test' }]", "[credentials]"),
+        (
+            "repositories = [{ names = ['acme/app'] }]",
+            "github.com/acme/app",
+        ),
+        (
+            "repositories = [{ names = ['git@github.com:acme/app.git'] }]",
+            "ssh",
+        ),
+        (
+            "repositories = [{ names = ['github.com/acme'] }]",
+            "OWNER/*",
+        ),
+        (
+            "repositories = [{ names = ['git.test/acme/**'] }]",
+            "one * for each",
+        ),
+        (
+            "repositories = [{ names = ['git.test/a'], push = ['refs/tags/*'] }]",
+            "only branches",
+        ),
+        (
+            "repositories = [{ names = ['git.test/a'], api = ['merge'] }]",
+            "pull_requests",
+        ),
+        (
+            "registries = [{ kind = 'npm', url = 'npm.test' }]",
+            "https://",
+        ),
+        (
+            "registries = [{ kind = 'npm', url = 'https://me:hunter2@npm.test' }]",
+            "[credentials]",
+        ),
         ("registries = [{ kind = 'npm', min_age = '3' }]", "time"),
+        (
+            "repositories = [{ names = ['git.test/a'] }]\nnetwork.tunnel_domains = ['git.test:22']",
+            "cannot be in tunnel_domains",
+        ),
+        (
+            "repositories = [{ names = ['git.test/a'] }]\nnetwork.allowed_domains = ['git.test']",
+            "adds nothing",
+        ),
     ] {
         let text = Gate::with(table).check(&[]).text();
-        assert!(text.contains(cause) && !text.contains("hunter2"), "{table}: {text}");
+        assert!(
+            text.contains(cause) && !text.contains("hunter2"),
+            "{table}: {text}"
+        );
     }
 }

@@ -40,7 +40,16 @@ fn a_download_is_rebuilt_without_its_query_and_headers() {
         "static.crates.io/crates/sha-1/sha-1-0.10.0.crate",
     ] {
         let mut download = request(&format!("GET {url}?stolen"));
-        for name in ["Accept", "Accept-Encoding", "User-Agent", "Cookie", "Authorization", "Range", "If-None-Match", "X-Any"] {
+        for name in [
+            "Accept",
+            "Accept-Encoding",
+            "User-Agent",
+            "Cookie",
+            "Authorization",
+            "Range",
+            "If-None-Match",
+            "X-Any",
+        ] {
             download = download.header(name, "stolen");
         }
         site.passes(&download);
@@ -88,7 +97,10 @@ fn a_registrys_own_credential_is_the_one_header_that_passes() {
     );
     site.passes(&request("GET npm.test/private/demo").bearer("the-alias-of-the-token"));
     let seen = site.origin.last_request();
-    assert_eq!(seen.headers.get("authorization"), Some("Bearer the-real-token"));
+    assert_eq!(
+        seen.headers.get("authorization"),
+        Some("Bearer the-real-token")
+    );
     site.refuses(&request("GET npm.test/other/demo/-/demo-1.0.0.tgz"));
 }
 
@@ -103,7 +115,10 @@ fn young_versions_are_hidden() {
         "<!DOCTYPE html>\n<a href=\"&quot;&lt;\">demo-1.0.0.tar.gz</a>\n"
     );
     let undated = site.send(&request("GET registry.npmjs.org/undated"));
-    assert!(undated.status == 502 && undated.text().contains("min_age"), "{undated:?}");
+    assert!(
+        undated.status == 502 && undated.text().contains("min_age"),
+        "{undated:?}"
+    );
 }
 
 #[test]
@@ -111,13 +126,19 @@ fn a_young_or_unlisted_version_is_refused_although_its_metadata_was_never_asked_
     let site = Site::start(AGENT, demo);
     for (url, metadata) in [
         ("registry.npmjs.org/demo/-/demo-V.tgz", "/demo"),
-        ("files.pythonhosted.org/packages/a/demo-V.tar.gz", "/simple/demo/"),
+        (
+            "files.pythonhosted.org/packages/a/demo-V.tar.gz",
+            "/simple/demo/",
+        ),
         ("static.crates.io/crates/demo/V/download", "/de/mo/demo"),
     ] {
         let download = |version| request(&format!("GET {}", url.replace('V', version)));
         for (version, reason) in [("2.0.0", "published on 2999-01-01"), ("3.0.0", "date")] {
             let response = site.send(&download(version));
-            assert!(response.status == 403 && response.text().contains(reason), "{response:?}");
+            assert!(
+                response.status == 403 && response.text().contains(reason),
+                "{response:?}"
+            );
         }
         site.passes(&download("1.0.0"));
         let logged = site.gate.events("decision");

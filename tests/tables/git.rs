@@ -1,7 +1,8 @@
+use std::io::Read;
+
 use serde_json::json;
 
 use super::{AGENT, Site, request};
-use crate::proxy::fixture::{encode, pattern};
 use crate::support::Request;
 
 const OLD: &str = "1111111111111111111111111111111111111111";
@@ -25,6 +26,13 @@ fn to(name: &str) -> String {
     commands(&[(NEW, name)], "report-status")
 }
 
+fn gzip(data: &[u8]) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    let mut encoder = flate2::read::GzEncoder::new(data, flate2::Compression::fast());
+    encoder.read_to_end(&mut encoded).unwrap();
+    encoded
+}
+
 fn push(body: impl AsRef<[u8]>) -> Request {
     request("POST github.com/acme/app.git/git-receive-pack").body(body)
 }
@@ -33,12 +41,20 @@ fn push(body: impl AsRef<[u8]>) -> Request {
 fn a_push_to_a_named_branch_arrives_whole() {
     let site = Site::quiet(AGENT);
     let shallow = packet(&format!("shallow {OLD}\n"));
-    let body = [shallow.into(), to("refs/heads/agent/a/b").into(), pattern(3 << 20)].concat();
+    let body = [
+        shallow.into(),
+        to("refs/heads/agent/a/b").into(),
+        Vec::from_iter((0..3 << 20).map(|n: u32| (n % 251) as u8)),
+    ]
+    .concat();
     site.passes(&push(&body));
     assert!(site.origin.last_request().body == body);
-    assert_eq!(site.gate.last_decision()["operation"], "git.push refs/heads/agent/a/b");
+    assert_eq!(
+        site.gate.last_decision()["operation"],
+        "git.push refs/heads/agent/a/b"
+    );
     site.passes(&push("0000"));
-    site.passes(&push(encode("gzip", &body)).header("Content-Encoding", "gzip"));
+    site.passes(&push(gzip(&body)).header("Content-Encoding", "gzip"));
 }
 
 #[test]
@@ -56,7 +72,10 @@ fn no_other_ref_tag_or_deletion_passes_even_beside_an_allowed_one() {
         let body = commands(&[(NEW, "refs/heads/agent/x"), (new, name)], "report-status");
         let (response, _) = site.refuses(&push(body + "PACK"));
         for name in ["refs/heads/agent/x", name] {
-            assert!(response.text().contains(&format!("ng {name} egressgate: ")), "{response:?}");
+            assert!(
+                response.text().contains(&format!("ng {name} egressgate: ")),
+                "{response:?}"
+            );
         }
     }
     let options = commands(&[(NEW, "refs/heads/agent/x")], "report-status push-options");
@@ -67,7 +86,11 @@ fn no_other_ref_tag_or_deletion_passes_even_beside_an_allowed_one() {
 fn the_setting_in_a_refusal_allows_that_push_and_no_other() {
     let (_, decision) = Site::quiet(AGENT).refuses(&push(to("refs/heads/fix")));
     assert_eq!(decision["operation"], "git.push refs/heads/fix");
-    let (_, setting) = decision["detail"].as_str().unwrap().split_once("; to allow it: ").unwrap();
+    let (_, setting) = decision["detail"]
+        .as_str()
+        .unwrap()
+        .split_once("; to allow it: ")
+        .unwrap();
     let site = Site::quiet(&format!("{AGENT}{}", setting.replace("; ", "\n")));
     site.passes(&push(to("refs/heads/fix")));
     site.refuses(&push(to("refs/heads/fix2")));
@@ -93,10 +116,10 @@ fn a_push_that_cannot_be_read_is_refused() {
     ] {
         site.refuses(&push(body));
     }
-    for (coding, body) in [("gzip", &bad), ("br", &good)] {
-        site.refuses(&push(encode(coding, body.as_bytes())).header("Content-Encoding", coding));
+    site.refuses(&push(gzip(bad.as_bytes())).header("Content-Encoding", "gzip"));
+    for coding in ["gzip", "br"] {
+        site.refuses(&push(&good).header("Content-Encoding", coding));
     }
-    site.refuses(&push(&good).header("Content-Encoding", "gzip"));
 }
 
 #[test]
@@ -132,14 +155,23 @@ fn no_list_rule_or_preset_reopens_what_a_table_closes() {
     ] {
         site.refuses(&request(line));
     }
-    for end in ["git-receive-pack", "git-receive-pack/", "%67it-receive-pack", "git-receive-pack;x"] {
-        site.refuses(&request(&format!("POST github.com/acme/app/{end}")).body(to("refs/heads/main")));
+    for end in [
+        "git-receive-pack",
+        "git-receive-pack/",
+        "%67it-receive-pack",
+        "git-receive-pack;x",
+    ] {
+        site.refuses(
+            &request(&format!("POST github.com/acme/app/{end}")).body(to("refs/heads/main")),
+        );
     }
 }
 
 fn batch(repository: &str, operation: &str) -> Request {
-    request(&format!("POST github.com/{repository}.git/info/lfs/objects/batch"))
-        .body(json!({ "operation": operation, "objects": [] }).to_string())
+    request(&format!(
+        "POST github.com/{repository}.git/info/lfs/objects/batch"
+    ))
+    .body(json!({ "operation": operation, "objects": [] }).to_string())
 }
 
 #[test]
@@ -147,7 +179,8 @@ fn lfs_objects_go_only_to_the_urls_that_the_host_gave_out() {
     const URL: &str = "github-cloud.s3.amazonaws.com/1?signature=ours";
     let policy = format!("{AGENT}[[repositories]]\nnames = ['github.com/acme/library']");
     let site = Site::start(&policy, |_, _| {
-        json!({ "objects": [{ "actions": { "upload": { "href": format!("https://{URL}") } } }] }).to_string()
+        json!({ "objects": [{ "actions": { "upload": { "href": format!("https://{URL}") } } }] })
+            .to_string()
     });
     let upload = |url: &str| request(&format!("PUT {url}")).body("data");
     site.passes(&batch("acme/library", "download"));
