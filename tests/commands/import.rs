@@ -174,7 +174,7 @@ fn sandbox_runtimes_settings_keep_their_meaning_and_a_denial_only_widens() {
     let policy: toml::Table = home.read("p.toml").parse().unwrap();
     assert_eq!(
         policy["sandbox"]["hidden_paths"].to_string(),
-        r#"["~/.ssh"]"#
+        r#"["~/.ssh", "**/*.pem"]"#
     );
     assert_eq!(
         policy["credentials"]["api-token"]["env"].as_str(),
@@ -182,8 +182,7 @@ fn sandbox_runtimes_settings_keep_their_meaning_and_a_denial_only_widens() {
     );
     for lost in [
         "network.allowLocalBinding",
-        "filesystem.allowWrite",
-        "**/*.pem is left out",
+        ".env does not exist",
         "widened to *.cdn.example.org",
     ] {
         assert!(notes.contains(lost), "{lost}: {notes}");
@@ -251,5 +250,54 @@ fn broken_settings_name_the_cause_and_write_nothing() {
         assert!(!outcome.stderr.contains("a-secret"), "{outcome:?}");
         assert_fails(outcome, cause);
         assert!(!home.path("p.toml").exists());
+    }
+}
+
+/// Imports these `filesystem` settings, and says which files a run under them can read and write.
+#[cfg(target_os = "linux")]
+fn access_under(filesystem: &str) -> Option<String> {
+    use crate::sandbox::fixture::{Fixture, can_run};
+
+    let fixture = can_run(&[]).then(|| Fixture::new(""))?;
+    let settings = format!(r#"{{"filesystem": {filesystem}}}"#);
+    fixture.home.write(".srt-settings.json", settings);
+    Some(fixture.host(
+        r#"
+        mkdir -p project/src notes out
+        for file in private notes/a out/a project/a project/key.pem project/locked project/src/a; do echo text >$file; done
+        cd project
+        egressgate import srt --out ../imported.toml
+        egressgate run --config ../imported.toml -- sh -c '
+            for file in ../private ../notes/a ../out/a a key.pem locked src/a; do
+                if grep -qs text $file; then
+                    (echo more >>$file) 2>/dev/null && printf "$file:rw " || printf "$file:r "
+                fi
+            done'"#,
+    ))
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn sandbox_runtimes_view_of_the_files_is_kept() {
+    for (filesystem, wanted) in [
+        (
+            r#"{"denyRead": ["~/", "**/*.pem"], "allowRead": [".", "~/notes", "~/absent"],
+                "allowWrite": [".", "~/out", "/tmp"], "denyWrite": ["locked", ".env"]}"#,
+            "../notes/a:r ../out/a:rw a:rw locked:r src/a:rw ",
+        ),
+        (
+            r#"{"denyRead": ["~/"], "allowRead": ["."]}"#,
+            "a:r key.pem:r locked:r src/a:r ",
+        ),
+        // Nothing can be writable below a read-only path, and a denial only widens.
+        (
+            r#"{"allowWrite": ["src/"]}"#,
+            "a:r key.pem:r locked:r src/a:r ",
+        ),
+    ] {
+        let Some(access) = access_under(filesystem) else {
+            return;
+        };
+        assert_eq!(access, wanted, "{filesystem}");
     }
 }

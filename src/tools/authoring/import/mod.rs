@@ -1,6 +1,7 @@
 //! Policies made from the settings of other sandboxes.
 
 mod codex;
+mod files;
 mod settings;
 mod srt;
 

@@ -1,9 +1,8 @@
 //! The settings of Anthropic's sandbox-runtime.
 
-use std::path::Path;
-
 use serde_json::{Map, Value};
 
+use super::files::FileRules;
 use super::settings::Settings;
 use super::{Conversion, Import};
 use crate::policy::{HostPattern, Ports};
@@ -15,18 +14,16 @@ pub fn srt(text: &str) -> anyhow::Result<Import> {
     // Tables are written in the order in which they are made.
     out.table(&["network"]);
     if settings.keys().iter().any(|key| key == "sandbox") {
-        settings.within("sandbox", |sandbox| convert(sandbox, &mut out))?;
+        settings.within("sandbox", |sandbox| convert(sandbox, true, &mut out))?;
     } else {
-        convert(&mut settings, &mut out)?;
+        convert(&mut settings, false, &mut out)?;
     }
     out.finish("sandbox-runtime", settings.unused())
 }
 
-fn convert(settings: &mut Settings, out: &mut Conversion) -> anyhow::Result<()> {
+fn convert(settings: &mut Settings, is_claude_code: bool, out: &mut Conversion) -> anyhow::Result<()> {
     settings.within("network", |network| convert_network(network, out))?;
-    let (mut hidden, read_only): (Vec<String>, _) = settings.within("filesystem", |files| {
-        Ok((files.take("denyRead")?, files.take("denyWrite")?))
-    })?;
+    let mut files = settings.within("filesystem", FileRules::read)?;
     settings.within("credentials", |credentials| {
         for file in credentials.take::<Vec<Map<String, Value>>>("files")? {
             let mut file = Settings::new("credentials.files.", file);
@@ -36,15 +33,14 @@ fn convert(settings: &mut Settings, out: &mut Conversion) -> anyhow::Result<()> 
                     "{path} is hidden, not masked: give its secret a [credentials] table"
                 ));
             }
-            hidden.push(path);
+            files.hidden.push(path);
         }
         let variables = credentials.take::<Vec<Map<String, Value>>>("envVars")?;
         variables
             .into_iter()
             .try_for_each(|variable| convert_variable(variable, out))
     })?;
-    set_paths(out, "hidden_paths", hidden);
-    set_paths(out, "read_only_paths", read_only);
+    files.convert(is_claude_code, out);
     Ok(())
 }
 
@@ -93,11 +89,8 @@ fn convert_network(network: &mut Settings, out: &mut Conversion) -> anyhow::Resu
         }
         Ok(())
     })?;
-    set_paths(
-        out,
-        "allowed_unix_sockets",
-        network.take("allowUnixSockets")?,
-    );
+    let sockets: Vec<String> = network.take("allowUnixSockets")?;
+    out.set_list(&["sandbox"], "allowed_unix_sockets", sockets);
     Ok(())
 }
 
@@ -107,8 +100,8 @@ fn convert_variable(variable: Map<String, Value>, out: &mut Conversion) -> anyho
     let hosts = grants(out, variable.take("injectHosts")?);
     if mode != "mask" || hosts.is_empty() || !variable.unused().is_empty() {
         out.notes.push(format!(
-            "the workload would see {name}, since only a mask of the whole value with injectHosts can be converted: \
-             unset it, or give it a [credentials] table"
+            "{name} is withheld only if it looks secret, since only a mask of the whole value with injectHosts \
+             can be converted: unset it, or give it a [credentials] table"
         ));
         return Ok(());
     }
@@ -128,26 +121,4 @@ fn grants(out: &mut Conversion, entries: Vec<String>) -> Vec<HostPattern> {
         .iter()
         .filter_map(|entry| out.grant(entry))
         .collect()
-}
-
-fn set_paths(out: &mut Conversion, key: &str, paths: Vec<String>) {
-    let paths = paths
-        .iter()
-        .map(|path| path.strip_suffix("/**").unwrap_or(path));
-    let (patterns, plain): (Vec<_>, Vec<_>) =
-        paths.partition(|path| path.contains(['*', '?', '[']));
-    out.notes.extend(
-        patterns
-            .iter()
-            .map(|path| format!("{path} is left out: {key} takes no wildcards")),
-    );
-    if plain
-        .iter()
-        .any(|path| !path.starts_with('~') && Path::new(path).is_relative())
-    {
-        out.notes.push(format!(
-            "a relative path in {key} is relative to the policy file, so keep that in the project"
-        ));
-    }
-    out.set_list(&["sandbox"], key, plain);
 }
