@@ -14,6 +14,9 @@ inputs:
   allow:
     description: Hosts to allow, separated in the same way.
     default: ""
+  pass-env:
+    description: Variables to pass to the commands although they look secret, separated in the same way.
+    default: ""
   fail-on-deny:
     description: Whether a refusal fails the step even though the commands succeeded (true or false).
     default: "false"
@@ -64,5 +67,6 @@ runs:
         GATE_CONFIG: ${{ inputs.config }}
         GATE_PRESETS: ${{ inputs.presets }}
         GATE_ALLOW: ${{ inputs.allow }}
+        GATE_PASS_ENV: ${{ inputs.pass-env }}
         GATE_FAIL_ON_DENY: ${{ inputs.fail-on-deny }}
       run: bash "$GITHUB_ACTION_PATH/config/ci/action-run.sh"

@@ -13,6 +13,7 @@ set -f # *.example.com is a host pattern, not a file pattern
 IFS=$', \t\r\n'
 for preset in $GATE_PRESETS; do options+=("--preset=$preset"); done
 for host in $GATE_ALLOW; do options+=("--allow=$host"); done
+for name in $GATE_PASS_ENV; do options+=("--env=$name"); done
 case ${GATE_FAIL_ON_DENY,,} in
 true) options+=(--fail-on-deny) ;;
 false | '') ;;

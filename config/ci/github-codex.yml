@@ -18,7 +18,7 @@ jobs:
     steps:
       - uses: actions/checkout@v7
         with:
-          persist-credentials: false # or the job's token would lie in .git/config for the agent to read
+          persist-credentials: false
       - run: npm install --global @openai/codex@0.177.4
       - id: gate
         uses: OWNER/egressgate@COMMIT
