@@ -27,14 +27,22 @@ impl FileRules {
 
     /// Claude Code lets a command write its working folder. sandbox-runtime alone does not.
     pub(super) fn convert(self, is_project_writable: bool, out: &mut Conversion) {
-        let [hidden, mut read_only, visible, writable] = [self.hidden, self.read_only, self.visible, self.writable]
-            .map(|paths| Vec::from_iter(paths.iter().map(|path| tidy(path))));
+        let [hidden, mut read_only, visible, writable] =
+            [self.hidden, self.read_only, self.visible, self.writable]
+                .map(|paths| Vec::from_iter(paths.iter().map(|path| tidy(path))));
         let project = resolve(".");
-        if !is_project_writable && !writable.iter().any(|path| project.starts_with(resolve(path))) {
+        if !is_project_writable
+            && !writable
+                .iter()
+                .any(|path| project.starts_with(resolve(path)))
+        {
             read_only.push(".".into());
             out.notes.push("all of the project is read-only, because allowWrite does not have \".\": to write any of it, take \".\" out of read_only_paths".into());
         }
-        if !hidden.iter().any(|path| resolve("~").starts_with(resolve(path))) {
+        if !hidden
+            .iter()
+            .any(|path| resolve("~").starts_with(resolve(path)))
+        {
             out.notes.push("of your home folder, only the project and tools are shared: add other paths to visible_paths".into());
         }
         set_shares(out, "visible_paths", visible);
@@ -55,7 +63,8 @@ fn set_shares(out: &mut Conversion, key: &str, mut paths: Vec<String>) {
             _ if !resolve(path).exists() => "it does not exist",
             _ => return true,
         };
-        out.notes.push(format!("{path} is left out of {key}: {cause}"));
+        out.notes
+            .push(format!("{path} is left out of {key}: {cause}"));
         false
     });
     out.set_list(&["sandbox"], key, paths);
@@ -64,7 +73,9 @@ fn set_shares(out: &mut Conversion, key: &str, mut paths: Vec<String>) {
 /// A read-only path must exist, but a glob may match nothing: `.env` becomes `.en[v]`.
 fn make_optional(mut path: String, out: &mut Conversion) -> String {
     if !is_glob(&path) && !resolve(&path).exists() {
-        out.notes.push(format!("{path} does not exist, so it is protected only in runs that start after it is made"));
+        out.notes.push(format!(
+            "{path} does not exist, so it is protected only in runs that start after it is made"
+        ));
         let last = String::from_iter(path.pop());
         path = format!("{path}[{last}]");
     }
@@ -72,7 +83,11 @@ fn make_optional(mut path: String, out: &mut Conversion) -> String {
 }
 
 fn tidy(path: &str) -> String {
-    match path.strip_suffix("/**").unwrap_or(path).trim_end_matches('/') {
+    match path
+        .strip_suffix("/**")
+        .unwrap_or(path)
+        .trim_end_matches('/')
+    {
         "" if path.starts_with('/') => "/".into(),
         tidied => tidied.into(),
     }
@@ -87,7 +102,9 @@ fn resolve(path: &str) -> PathBuf {
         Ok(rest) => env::home_dir().unwrap_or_default().join(rest),
         Err(_) => {
             let root = Project::current().map(|project| project.root);
-            root.or(env::current_dir().ok()).unwrap_or_default().join(path)
+            root.or(env::current_dir().ok())
+                .unwrap_or_default()
+                .join(path)
         }
     }
 }

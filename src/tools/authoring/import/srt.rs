@@ -21,7 +21,11 @@ pub fn srt(text: &str) -> anyhow::Result<Import> {
     out.finish("sandbox-runtime", settings.unused())
 }
 
-fn convert(settings: &mut Settings, is_claude_code: bool, out: &mut Conversion) -> anyhow::Result<()> {
+fn convert(
+    settings: &mut Settings,
+    is_claude_code: bool,
+    out: &mut Conversion,
+) -> anyhow::Result<()> {
     settings.within("network", |network| convert_network(network, out))?;
     let mut files = settings.within("filesystem", FileRules::read)?;
     settings.within("credentials", |credentials| {
