@@ -13,7 +13,7 @@ use tokio_util::io::StreamReader;
 use super::git::denied;
 use super::{Denial, Exchange, Finding};
 use crate::http::coding::{self, Reader};
-use crate::http::{Account, Buffer, ReadLimits, ResponseBody, ResponseFilter};
+use crate::http::{Account, Buffer, ReadLimits, Resource, ResponseBody, ResponseFilter};
 use crate::policy::{Reason, Refusal};
 
 /// Bytes that count against the memory budget as they are written.
@@ -123,6 +123,8 @@ pub(super) async fn read_response(
     let coding = coding::coding(&parts.headers)
         .map_err(|_| io::Error::other("it has an unknown Content-Encoding"))?;
     let mut reader: Reader = Box::pin(StreamReader::new(body.into_data_stream()));
+    let window = budget.try_reserve(Resource::Memory, coding.map_or(0, coding::Coding::memory));
+    let _window = window.map_err(|_| no_room())?;
     if let Some(coding) = coding {
         reader = coding::decoded(coding, reader);
     }
@@ -160,12 +162,15 @@ impl io::Write for BudgetedWriter {
         if self.buffer.as_ref().len() + data.len() > MAX_RESPONSE {
             return Err(io::Error::other("it is over the limit of 96 MiB"));
         }
-        (self.buffer.extend(&self.budget, data))
-            .map_err(|_| io::Error::other("the gate's memory budget has no room for it"))?;
+        (self.buffer.extend(&self.budget, data)).map_err(|_| no_room())?;
         Ok(data.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+fn no_room() -> io::Error {
+    io::Error::other("the gate's memory budget has no room for it")
 }

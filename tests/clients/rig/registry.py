@@ -56,7 +56,8 @@ def npm_files() -> dict[str, bytes]:
 
 
 def python_files() -> dict[str, bytes]:
-    files, listed = {}, []
+    files: dict[str, bytes] = {}
+    listed = []
     for version, date in DATES.items():
         packed, info = io.BytesIO(), f"demo-{version}.dist-info"
         metadata = f"Metadata-Version: 2.1\nName: demo\nVersion: {version}\n"
