@@ -103,6 +103,10 @@ pub(crate) fn bind(path: &Path) -> anyhow::Result<(UnixListener, Claim)> {
     Ok((UnixListener::from_std(socket.into())?, claim))
 }
 
+#[expect(
+    clippy::disallowed_methods,
+    reason = "a Unix socket of the gate, and not for a workload"
+)]
 pub(crate) fn dial(path: &Path) -> io::Result<Socket> {
     let socket = new_socket()?;
     at_address(path, |address| socket.connect(address))?;
