@@ -18,6 +18,9 @@ pub(crate) struct CloseDelimited(pub(crate) Arc<StreamState>);
 /// A body that ends in an error if it is [`CloseDelimited`] and may have been cut.
 pub(crate) struct EndChecked<B>(pub(crate) B, pub(crate) Option<CloseDelimited>);
 
+const MAY_BE_CUT: &str = "the origin ended a body that has no length without TLS's close_notify, so \
+    it may be cut short; to let the client judge, use HTTP/1.1 or list the host in tunnel_domains";
+
 impl CloseDelimited {
     /// Once the body has ended: whether nothing showed that this was its real end.
     pub(crate) fn may_be_cut(&self) -> bool {
@@ -35,7 +38,7 @@ impl<B: Body<Error = io::Error> + Unpin> Body for EndChecked<B> {
     ) -> Poll<Option<io::Result<Frame<B::Data>>>> {
         let next = ready!(Pin::new(&mut self.0).poll_frame(cx));
         let is_cut = next.is_none() && self.1.as_ref().is_some_and(CloseDelimited::may_be_cut);
-        Poll::Ready(next.or(is_cut.then(|| Err(io::ErrorKind::UnexpectedEof.into()))))
+        Poll::Ready(next.or(is_cut.then(|| Err(io::Error::other(MAY_BE_CUT)))))
     }
 
     fn is_end_stream(&self) -> bool {

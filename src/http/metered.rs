@@ -53,7 +53,9 @@ pub(crate) struct StreamState {
 /// A body that waits for a blocked stream. hyper would queue [`HTTP1_BUFFER`] of it.
 pub(crate) struct Backpressured<B> {
     pub(crate) body: B,
-    pub(crate) sink: Arc<StreamState>,
+    sink: Arc<StreamState>,
+    /// A body that was last found empty is charged for nothing, so it must be polled once more.
+    was_empty: bool,
 }
 
 /// Just under the size at which hyper doubles its buffer again.
@@ -167,7 +169,7 @@ impl StreamState {
     /// What may be read ahead of a body's reader: in the read-ahead, in rustls and in hyper.
     pub(super) fn read_backlog(&self) -> usize {
         match self.has_large_reads.load(Relaxed) {
-            true => 4 * HTTP1_BUFFER,
+            true => 5 * HTTP1_BUFFER,
             false => 7 * SMALL_READ,
         }
     }
@@ -271,6 +273,16 @@ impl AsyncWrite for MeteredStream {
     }
 }
 
+impl<B> Backpressured<B> {
+    pub(crate) fn new(body: B, sink: &Arc<StreamState>) -> Self {
+        Self {
+            body,
+            sink: sink.clone(),
+            was_empty: false,
+        }
+    }
+}
+
 impl<B: Body + Unpin> Body for Backpressured<B> {
     type Data = B::Data;
     type Error = B::Error;
@@ -279,11 +291,14 @@ impl<B: Body + Unpin> Body for Backpressured<B> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        if self.sink.blockage.load(Relaxed) != 0 && !self.sink.has_large_writes.load(Relaxed) {
+        let is_blocked = self.sink.blockage.load(Relaxed) != 0;
+        if is_blocked && !self.was_empty && !self.sink.has_large_writes.load(Relaxed) {
             self.sink.is_body_waiting.store(true, Relaxed);
             return Poll::Pending;
         }
-        Pin::new(&mut self.body).poll_frame(cx)
+        let next = Pin::new(&mut self.body).poll_frame(cx);
+        self.was_empty = next.is_pending();
+        next
     }
 
     fn is_end_stream(&self) -> bool {

@@ -205,10 +205,7 @@ impl Http1Connection {
             session.may_delimit_by_close.set(true);
             let _ = session.origin_close.set(close);
         }
-        Ok(response.map(|body| Backpressured {
-            body: EndChecked(body, close),
-            sink: self.stream.clone(),
-        }))
+        Ok(response.map(|body| Backpressured::new(EndChecked(body, close), &self.stream)))
     }
 
     async fn respond(

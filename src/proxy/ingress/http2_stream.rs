@@ -71,7 +71,8 @@ async fn respond(
     // HTTP/2 has no end that leaves room for doubt, so a doubtful one is a reset.
     let mut body = EndChecked(body, close_delimited);
     let sent = poll_fn(|cx| sender.poll_send(&mut body, cx)).await;
-    if let Err(SendFailure::Body(_)) = sent {
+    if let Err(SendFailure::Body(error)) = sent {
+        body.0.cut_short(&error.to_string());
         Box::pin(sender.fail()).await;
     }
 }

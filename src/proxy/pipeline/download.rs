@@ -38,6 +38,13 @@ impl Download {
         }
     }
 
+    /// Records why the client did not get a clean end, unless a cause is known already.
+    pub(crate) fn cut_short(&self, cause: &str) {
+        if let Some((transfer, _)) = &self.relay {
+            transfer.cut_short(cause);
+        }
+    }
+
     /// Passes on an origin's response, with aliases in place of any of `secrets`.
     pub(super) fn relay(
         response: Response<ResponseBody>,

@@ -110,8 +110,7 @@ impl Connection {
             self.stream.charge_to(account);
         }
         request.body_mut().stop_keeping();
-        let sink = self.stream.clone();
-        let request = request.map(|body| Backpressured { body, sink });
+        let request = request.map(|body| Backpressured::new(body, &self.stream));
         self.is_answered.store(false, Relaxed);
         let mut response = self
             .sender

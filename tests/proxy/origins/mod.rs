@@ -6,6 +6,7 @@ mod fairness;
 mod frames;
 mod heads;
 mod https_proxy;
+mod maven;
 mod resolvers;
 mod retries;
 mod silence;

@@ -182,3 +182,17 @@ fn a_body_with_no_framing_ends_for_the_client_as_it_did_for_the_gate() {
         assert_eq!(error.map(|error| error.kind()), expected);
     }
 }
+
+#[test]
+fn for_an_http2_client_a_doubtful_end_is_a_reset_whose_record_names_the_remedy() {
+    let gate = Gate::start(ALLOW);
+    let origin = Origin::scripted(Speaks::TlsHttp1, |mut wire| {
+        wire.head();
+        wire.send("HTTP/1.1 200 OK\r\n\r\nbody");
+    });
+    let response = gate.send(Via::Http2, &get("/").port(origin.port));
+    assert_eq!((&*response.text(), response.cut_short), ("body", true));
+    let done = gate.await_done(&gate.last_decision());
+    let error = done["error"].as_str().unwrap();
+    assert_mentions(error, &["close_notify", "HTTP/1.1", "tunnel_domains"]);
+}
