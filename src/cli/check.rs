@@ -174,7 +174,9 @@ impl Report {
         }
         match &self.replay {
             Some(replay) => lines.extend(replay_lines(replay)),
-            None if self.ways_out.is_empty() => lines.push("No data can leave through the gate.".into()),
+            None if self.ways_out.is_empty() => {
+                lines.push("No data can leave through the gate.".into())
+            }
             None => {
                 lines.push("Data can still leave in these ways, widest first:".into());
                 lines.extend(self.ways_out.iter().map(|way| format!("  {way}")));

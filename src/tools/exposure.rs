@@ -87,7 +87,10 @@ impl Found {
     }
 
     fn add_rule(&mut self, config: &Config, rule: &Rule) {
-        let is_mcp = config.mcp_servers.iter().any(|server| server.label == rule.label);
+        let is_mcp = config
+            .mcp_servers
+            .iter()
+            .any(|server| server.label == rule.label);
         if rule.grant == Grant::Table || is_mcp {
             return;
         }
@@ -104,7 +107,8 @@ impl Found {
                 Some(_) => {}
                 None if only_reads => self.add(Kind::Read, host),
                 None if paths.is_empty() => self.add(Kind::AnyRequest, host),
-                None => (paths.iter()).for_each(|path| self.add(Kind::Body, format!("{host}{}", path.as_str()))),
+                None => (paths.iter())
+                    .for_each(|path| self.add(Kind::Body, format!("{host}{}", path.as_str()))),
             }
         }
     }
@@ -113,14 +117,25 @@ impl Found {
         let grants = |is_managed| is_managed || !config.policy.managed_only;
         for (list, _) in &config.models.hosted_tools {
             let names = list.patterns().iter();
-            names.filter(|name| config.models.hosts_tool(&[name])).for_each(|name| self.add(Kind::HostedTool, name));
+            names
+                .filter(|name| config.models.hosts_tool(&[name]))
+                .for_each(|name| self.add(Kind::HostedTool, name));
         }
         for server in &config.mcp_servers {
             let tools = [server.tools.patterns(), server.ask.patterns()].concat();
-            let place = format!("{}{} ({})", server.host, server.path.as_str(), tools.join(" "));
+            let place = format!(
+                "{}{} ({})",
+                server.host,
+                server.path.as_str(),
+                tools.join(" ")
+            );
             self.add(Kind::McpTool, place.trim_end_matches(" ()"));
         }
-        for repository in config.repositories.iter().filter(|spec| grants(spec.managed)) {
+        for repository in config
+            .repositories
+            .iter()
+            .filter(|spec| grants(spec.managed))
+        {
             let name = format!("{}/{}", repository.host, repository.path.as_str());
             let branches = Vec::from_iter(repository.push.iter().map(|branch| branch.as_str()));
             let writes = Vec::from_iter(repository.api.iter().map(|write| write.as_str()));
@@ -145,14 +160,22 @@ fn model_calls(config: &Config, hosts: &HostPattern) -> Option<Kind> {
     let has_host = |pattern: &HostPattern| pattern.scope.contains(host);
     let mut credentials = config.credentials.iter();
     let is_own_account = credentials.any(|c| !c.allow_foreign && c.hosts.iter().any(has_host));
-    let kind = if is_own_account { Kind::ModelCall } else { Kind::ModelCallWithAnyKey };
-    (config.models.apis.iter()).any(|(api, _)| has_host(api)).then_some(kind)
+    let kind = if is_own_account {
+        Kind::ModelCall
+    } else {
+        Kind::ModelCallWithAnyKey
+    };
+    (config.models.apis.iter())
+        .any(|(api, _)| has_host(api))
+        .then_some(kind)
 }
 
 /// At the hosts of `[[repositories]]` and `[[registries]]`, allowing the whole host adds nothing.
 fn is_left_to_a_table(config: &Config, hosts: &HostPattern) -> bool {
     let rules = config.policy.parts().flat_map(Policy::rules);
-    rules.filter(|rule| rule.grant == Grant::Table).any(|rule| rule.hosts.contains(hosts))
+    rules
+        .filter(|rule| rule.grant == Grant::Table)
+        .any(|rule| rule.hosts.contains(hosts))
 }
 
 impl std::fmt::Display for WayOut {
@@ -160,7 +183,9 @@ impl std::fmt::Display for WayOut {
         let lead = match self.kind {
             Kind::Observed => "Anything, to any host, since the policy is not enforced",
             Kind::AnyHost => "Requests to any host",
-            Kind::Tunnel => "Anything, unseen, through tunnels, also to other sites on their servers",
+            Kind::Tunnel => {
+                "Anything, unseen, through tunnels, also to other sites on their servers"
+            }
             Kind::UnixSocket => "Whatever the servers of these sockets will send",
             Kind::HostedTool => "Whatever a model's provider sends to other hosts for",
             Kind::AnyRequest => "Any request, uploads too, to",
@@ -169,7 +194,9 @@ impl std::fmt::Display for WayOut {
             Kind::McpTool => "Arguments of MCP requests to",
             Kind::Push => "Commits, to whoever can read",
             Kind::ForgeWrite => "Text written through GitHub's API, to whoever can read",
-            Kind::ModelCallWithAnyKey => "Prompts, under anyone's key since no credential is set here, to",
+            Kind::ModelCallWithAnyKey => {
+                "Prompts, under anyone's key since no credential is set here, to"
+            }
             Kind::Read => "The URLs and headers of reads from",
             Kind::ModelCall => "Prompts, under your account, to",
             Kind::RepositoryRead => "What is asked for in reads of",

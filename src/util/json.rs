@@ -251,7 +251,7 @@ pub(crate) mod tests {
 
     /// JSON whose keys and strings are among `words`.
     pub(crate) fn documents(words: &'static [&'static str]) -> impl Strategy<Value = Tree> {
-        let word = || prop::sample::select(words).prop_map(String::from);
+        let word = move || prop::sample::select(words).prop_map(String::from);
         let leaf = prop_oneof![
             Just(Tree::Null),
             any::<i16>().prop_map(Tree::from),
