@@ -2,13 +2,12 @@
 //! signature, and signs the request again with the real keys.
 
 mod actions;
+mod canonical;
 mod keys;
 mod signature;
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use aws_credential_types::Credentials;
 use aws_lc_rs::digest;
 use http::Method;
 
@@ -19,16 +18,16 @@ use crate::policy::{Reason, Refusal};
 use crate::proxy::credentials::keys::{Keys, check_use, foreign, misuse, refusal};
 use crate::proxy::credentials::secret::LiveSecret;
 use crate::proxy::credentials::substitutions::Substitutions;
-use signature::{Identity, Signature};
+use keys::KeyPair;
+use signature::Signature;
 
 pub(super) struct Aws(Arc<Signer>);
 
 struct Signer {
     spec: Arc<CredentialSpec>,
     limits: AwsSpec,
-    alias: Credentials,
-    alias_identity: Identity,
-    real: LiveSecret<Identity>,
+    alias: KeyPair,
+    real: LiveSecret<KeyPair>,
 }
 
 struct Resign {
@@ -43,12 +42,11 @@ const MAX_BODY: usize = 64 << 20;
 
 impl Aws {
     pub(super) fn new(parts: &Parts<'_>, limits: &AwsSpec) -> anyhow::Result<Self> {
-        let alias = keys::alias_pair(parts.aliases);
+        let alias = KeyPair::of_aliases(parts.aliases);
         Ok(Self(Arc::new(Signer {
             spec: parts.spec.clone(),
             limits: limits.clone(),
             real: keys::open(&parts.spec.source, parts.aliases)?,
-            alias_identity: alias.clone().into(),
             alias,
         })))
     }
@@ -61,15 +59,12 @@ impl Kind for Aws {
 
     fn variables(&self) -> Option<Vec<String>> {
         let alias = &self.0.alias;
-        Some(vec![
-            alias.access_key_id().into(),
-            alias.secret_access_key().into(),
-        ])
+        Some(vec![alias.id().into(), alias.secret().into()])
     }
 
     fn recognise(&self, keys: &mut Keys<'_>) -> Result<Option<Box<dyn Claim>>, Refusal> {
         let (signer, spec, head) = (&self.0, &self.0.spec, keys.head);
-        let key_id = signer.alias.access_key_id();
+        let key_id = signer.alias.id();
         let signature = match keys.take_whole(spec, key_id)?.first() {
             Some(header) => Signature::in_header(header, head),
             None if signature::keys_in_query(head).any(|key| key.starts_with(key_id)) => {
@@ -103,8 +98,7 @@ impl Kind for Aws {
 
     fn refuse_foreign(&self, keys: &Keys<'_>) -> Result<(), Refusal> {
         let (spec, head) = (&self.0.spec, keys.head);
-        if signature::keys_in_query(head).any(|key| !key.starts_with(self.0.alias.access_key_id()))
-        {
+        if signature::keys_in_query(head).any(|key| !key.starts_with(self.0.alias.id())) {
             return Err(foreign(
                 spec,
                 "the URL is signed with a key that this sandbox did not provide",
@@ -150,7 +144,7 @@ impl Claim for Resign {
         let (signer, signature) = (&self.signer, &self.signature);
         let hash = || hex::encode(digest::digest(&digest::SHA256, sent));
         let payload = signature.payload.clone().unwrap_or_else(hash);
-        if !signature.is_by(&signer.alias_identity, head, &payload) {
+        if !signature.is_by(&signer.alias, head, &payload) {
             return Err(foreign(
                 &signer.spec,
                 "the signature does not match the request",
@@ -172,7 +166,7 @@ impl Claim for Resign {
                 anyhow::bail!("the signature was not verified");
             };
             let real = self.signer.real.current().await?;
-            (self.signature).renew(&real, head, payload, SystemTime::now(), changes)
+            (self.signature).renew(&real, head, payload, changes)
         })
     }
 }

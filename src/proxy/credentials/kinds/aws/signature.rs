@@ -3,17 +3,14 @@
 use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 
-use aws_sigv4::http_request::{
-    PercentEncodingMode, SignableBody, SignableRequest, SignatureLocation, SigningInstructions,
-    SigningSettings, UriPathNormalizationMode, sign,
-};
-use aws_sigv4::sign::v4::SigningParams;
-pub(super) use aws_smithy_runtime_api::client::identity::Identity;
+use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderName;
 use subtle::ConstantTimeEq;
 use time::format_description::well_known::Iso8601;
 use url::form_urlencoded;
 
+use super::canonical;
+use super::keys::KeyPair;
 use crate::http::Head;
 use crate::proxy::credentials::substitutions::Substitutions;
 
@@ -25,8 +22,7 @@ pub(super) struct Signature {
     signed_headers: String,
     value: String,
     time: SystemTime,
-    /// The lifetime of a presigned URL.
-    expires: Option<Duration>,
+    is_presigned: bool,
 }
 
 /// Each completes "the credential in $NAME ...".
@@ -34,6 +30,7 @@ type Problem = &'static str;
 
 const MALFORMED: Problem = "needs one well-formed AWS4-HMAC-SHA256 signature";
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
+const DATE: &str = "x-amz-date";
 const CONTENT_SHA256: &str = "x-amz-content-sha256";
 const SESSION_TOKEN: &str = "x-amz-security-token";
 /// The parameters of a presigned URL that signing adds.
@@ -66,8 +63,8 @@ impl Signature {
         };
         let [credential, headers, value] = ["Credential", "SignedHeaders", "Signature"].map(part);
         Self::new(
-            [credential, headers, value, header(head, "x-amz-date")],
-            None,
+            [credential, headers, value, header(head, DATE)],
+            false,
             head,
         )
     }
@@ -86,7 +83,7 @@ impl Signature {
             .ok_or(MALFORMED)?;
         let expires = Duration::from_secs(seconds.into());
         let parts = [&credential, &headers, &value, &date].map(Option::as_deref);
-        let mut signature = Self::new(parts, Some(expires), head)?;
+        let mut signature = Self::new(parts, true, head)?;
         if signature.time.elapsed().is_ok_and(|age| age > expires) {
             return Err("signed this URL, but it has expired");
         }
@@ -96,11 +93,7 @@ impl Signature {
         Ok(signature)
     }
 
-    fn new(
-        parts: [Option<&str>; 4],
-        expires: Option<Duration>,
-        head: &Head,
-    ) -> Result<Self, Problem> {
+    fn new(parts: [Option<&str>; 4], is_presigned: bool, head: &Head) -> Result<Self, Problem> {
         let [
             Some(credential),
             Some(signed_headers),
@@ -144,7 +137,7 @@ impl Signature {
             signed_headers: signed_headers.into(),
             value: value.into(),
             time: time.into(),
-            expires,
+            is_presigned,
         })
     }
 
@@ -155,101 +148,102 @@ impl Signature {
         )
     }
 
-    /// Whether `identity` made this signature, of this request.
-    pub(super) fn is_by(&self, identity: &Identity, head: &Head, payload: &str) -> bool {
-        let uri = self.uri(head, &[]);
-        let signed = self.sign(
-            identity,
-            (head, &uri, self.headers(head)),
-            payload,
-            (self.time, self.expires),
-        );
-        signed.is_ok_and(|(_, value)| value.as_bytes().ct_eq(self.value.as_bytes()).into())
+    /// Whether `keys` made this signature, of this request.
+    pub(super) fn is_by(&self, keys: &KeyPair, head: &Head, payload: &str) -> bool {
+        let line = self.request_line(head, &["x-amz-signature"]);
+        let request = canonical::request(&line, &self.headers(head), payload);
+        let (_, value) = self.sign(keys, &request, self.time, &timestamp(self.time));
+        value.as_bytes().ct_eq(self.value.as_bytes()).into()
     }
 
-    /// Signs the same parts of the request with `identity`. The new signature always goes in a
+    /// Signs the same parts of the request with `keys`. The new signature always goes in a
     /// header, since an origin may repeat a URL in its answer.
     pub(super) fn renew(
         &self,
-        identity: &Identity,
+        keys: &KeyPair,
         head: &Head,
         payload: &str,
-        now: SystemTime,
         changes: &mut Substitutions,
     ) -> anyhow::Result<()> {
-        let uri = self.uri(head, &[SESSION_TOKEN]);
-        let mut headers = self.headers(head);
-        headers.retain(|(name, _)| *name != SESSION_TOKEN);
-        changes.remove(HeaderName::from_static(SESSION_TOKEN));
-        if self.expires.is_some() {
-            changes.path = Some(uri.as_ref().try_into()?);
-            headers.retain(|(name, _)| *name != CONTENT_SHA256);
-            headers.push((CONTENT_SHA256, payload));
-            changes.set(HeaderName::from_static(CONTENT_SHA256), payload)?;
+        let now = SystemTime::now();
+        let date = timestamp(now);
+        let mut own = vec![(DATE, Some(&*date)), (SESSION_TOKEN, keys.session_token())];
+        let removed: &[_] = match self.is_presigned {
+            true => &[&PRESIGNING[..], &[SESSION_TOKEN]].concat(),
+            false => &[],
+        };
+        if self.is_presigned {
+            own.push((CONTENT_SHA256, Some(payload)));
+            let query = query_without(head, removed).collect::<Vec<_>>().join("&");
+            let mark = if query.is_empty() { "" } else { "?" };
+            changes.path = Some([head.intent().path(), mark, &query].concat().try_into()?);
         }
-        let (instructions, _) = self.sign(identity, (head, &uri, headers), payload, (now, None))?;
-        (instructions.headers()).try_for_each(|(name, value)| changes.set(name.try_into()?, value))
+        let mut headers = self.headers(head);
+        for (name, value) in own {
+            headers.retain(|(other, _)| *other != name);
+            headers.extend(value.map(|value| (name, value.as_bytes())));
+            match value {
+                Some(value) => changes.set(HeaderName::from_static(name), value)?,
+                None => changes.remove(HeaderName::from_static(name)),
+            }
+        }
+        headers.sort_by_key(|(name, _)| *name);
+        let request = canonical::request(&self.request_line(head, removed), &headers, payload);
+        let (scope, value) = self.sign(keys, &request, now, &date);
+        let (id, names) = (keys.id(), canonical::names(&headers));
+        let proof = format!(
+            "{ALGORITHM} Credential={id}/{scope}, SignedHeaders={names}, Signature={value}"
+        );
+        changes.set(http::header::AUTHORIZATION, proof)
     }
 
+    /// The scope and the signature of a canonical request. `date` is `time` as a timestamp.
     fn sign(
         &self,
-        identity: &Identity,
-        (head, uri, headers): (&Head, &str, Vec<(&str, &str)>),
-        payload: &str,
-        (time, expires): (SystemTime, Option<Duration>),
-    ) -> anyhow::Result<(SigningInstructions, String)> {
-        anyhow::ensure!(
-            headers.iter().any(|(name, _)| *name == "host"),
-            "Host is not text"
-        );
-        let mut settings = SigningSettings::default();
-        (settings.excluded_headers, settings.expires_in) = (None, expires);
-        if expires.is_some() {
-            settings.signature_location = SignatureLocation::QueryParams;
-        }
-        if self.is_s3() {
-            settings.percent_encoding_mode = PercentEncodingMode::Single;
-            settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
-        }
-        let params = SigningParams::builder()
-            .identity(identity)
-            .region(&self.region)
-            .name(&self.service)
-            .time(time)
-            .settings(settings);
-        let body = SignableBody::Precomputed(payload.into());
-        let request = SignableRequest::new(
-            head.intent().method().as_str(),
-            uri,
-            headers.into_iter(),
-            body,
-        )?;
-        Ok(sign(request, &params.build()?.into())?.into_parts())
+        keys: &KeyPair,
+        request: &[u8],
+        time: SystemTime,
+        date: &str,
+    ) -> (String, String) {
+        let day = date.split('T').next().unwrap_or_default();
+        let scope = [day, &self.region, &self.service, "aws4_request"].join("/");
+        let text = [
+            ALGORITHM,
+            date,
+            &scope,
+            &hex::encode(digest(&SHA256, request)),
+        ]
+        .join("\n");
+        let value = keys.sign(&scope, (time, &self.region, &self.service), &text);
+        (scope, value)
     }
 
-    fn headers<'a>(&'a self, head: &'a Head) -> Vec<(&'a str, &'a str)> {
+    fn request_line(&self, head: &Head, without: &[&str]) -> String {
+        let (attrs, query) = (head.intent(), query_without(head, without));
+        canonical::request_line(attrs.method().as_str(), attrs.path(), query, self.is_s3())
+    }
+
+    fn headers<'a>(&'a self, head: &'a Head) -> Vec<(&'a str, &'a [u8])> {
         let values = |name: &'a str| {
             let values = head.headers().get_all(name).iter();
-            values.filter_map(move |value| Some((name, str::from_utf8(value.as_bytes()).ok()?)))
+            values.map(move |value| (name, value.as_bytes()))
         };
         self.signed_headers.split(';').flat_map(values).collect()
     }
+}
 
-    /// The path and the query. A presigned URL's lose what signing added, and these parameters too.
-    fn uri<'a>(&self, head: &'a Head, without: &[&str]) -> Cow<'a, str> {
-        let attrs = head.intent();
-        if self.expires.is_none() {
-            return attrs.path_and_query().as_str().into();
-        }
-        let kept = head.query().unwrap_or_default().split('&').filter(|pair| {
-            let name = pair.split('=').next().unwrap_or_default();
-            !(PRESIGNING.iter().chain(without)).any(|own| name.eq_ignore_ascii_case(own))
-        });
-        match kept.collect::<Vec<_>>().join("&") {
-            query if query.is_empty() => attrs.path().into(),
-            query => format!("{}?{query}", attrs.path()).into(),
-        }
-    }
+fn query_without<'a>(head: &'a Head, names: &[&str]) -> impl Iterator<Item = &'a str> {
+    head.query().unwrap_or_default().split('&').filter(|pair| {
+        let name = pair.split('=').next().unwrap_or_default();
+        !names.iter().any(|own| name.eq_ignore_ascii_case(own))
+    })
+}
+
+/// Such as `20150830T123600Z`.
+fn timestamp(time: SystemTime) -> String {
+    let mut text = humantime::format_rfc3339_seconds(time).to_string();
+    text.retain(|c| !matches!(c, '-' | ':'));
+    text
 }
 
 /// The keys that a presigned URL names, in any version of the signature.
