@@ -9,6 +9,7 @@ mod sandbox;
 
 mod audit;
 mod commands;
+mod credentials;
 mod layers;
 mod properties;
 mod proxy;

@@ -135,7 +135,6 @@ pub(crate) async fn start(
     }
     let approver = approver.unwrap_or_else(|| Arc::new(broker.clone()));
     let gate = builder.approver(approver).start().await?;
-    gate.restore_spending(session.spending());
     for error in gate.client_errors() {
         tracing::error!("{error}");
     }
@@ -166,7 +165,7 @@ pub(crate) async fn start(
         started: SystemTime::now(),
     });
     tokio::spawn(control.ca_expiry.keep_warning());
-    tokio::spawn(heartbeat(session.clone(), gate.clone()));
+    tokio::spawn(heartbeat(session.clone()));
     Ok(Launched {
         server: endpoint.map(|endpoint| endpoint.serve(control.clone())),
         pruning: is_pruning_due().then(|| spawn_blocking(prune)),
@@ -244,7 +243,6 @@ impl Launched {
         self.gate.audit().flush();
         self.control.exporter.close().await;
         self.control.reloader.withdraw();
-        self.session.save_spending(self.gate.spending());
         self.session.end();
         if self.session.saved_approvals() > 0 {
             tracing::info!(
@@ -308,12 +306,10 @@ fn open_hook_server(
         .ok()
 }
 
-async fn heartbeat(session: Arc<Session>, gate: Arc<Gate>) {
+async fn heartbeat(session: Arc<Session>) {
     loop {
         tokio::time::sleep(HEARTBEAT).await;
         session.touch();
-        let (session, spending) = (session.clone(), gate.spending());
-        let _ = spawn_blocking(move || session.save_spending(spending)).await;
     }
 }
 

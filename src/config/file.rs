@@ -76,7 +76,7 @@ pub(super) struct Network {
     pub(super) tunnel_domains: Vec<Text>,
     /// Non-public addresses that allowed names may resolve to, as CIDR ranges.
     pub(super) allowed_networks: Vec<Text>,
-    /// Built-in policies to add: `codex`, `claude`, `github`.
+    /// Built-in policies to add: `codex`, `claude`, `gemini`, `openai`, `github`.
     pub(super) presets: Vec<Text>,
     pub(super) mode: Option<Mode>,
     /// Shown with the refusal of whatever nothing allows, such as where to ask for access.

@@ -10,10 +10,12 @@ use super::{ApprovalPolicy, Config, ConfigError};
 use crate::util::paths;
 
 /// The built-in presets: their names and their TOML.
-pub const PRESETS: [(&str, &str); 3] = [
+pub const PRESETS: [(&str, &str); 5] = [
     ("claude", include_str!("../../config/presets/claude.toml")),
     ("codex", include_str!("../../config/presets/codex.toml")),
+    ("gemini", include_str!("../../config/presets/gemini.toml")),
     ("github", include_str!("../../config/presets/github.toml")),
+    ("openai", include_str!("../../config/presets/openai.toml")),
 ];
 
 const DEFAULTS: &str = include_str!("../../config/defaults.toml");
@@ -27,7 +29,7 @@ pub struct Sources {
     /// Allow this host as well
     #[arg(long, value_name = "HOST")]
     pub allow: Vec<String>,
-    /// Add a built-in policy: codex, claude or github
+    /// Add a built-in policy: codex, claude, gemini, openai or github
     #[arg(long = "preset", value_name = "NAME")]
     pub presets: Vec<String>,
     /// Overrides the files' `approval_policy`, as far as the managed policy lets it.

@@ -2,6 +2,5 @@
 
 pub mod authoring;
 pub mod codex_hooks;
-pub(crate) mod exposure;
 pub mod report;
 pub mod watch;

@@ -23,7 +23,6 @@ const ROWS: [(&str, &[&[&str]]); 2] = [
             &["ingress"],
             &["pipeline"],
             &["hooks", "credentials", "services", "upstream", "tls"],
-            &["budgets"],
         ],
     ),
 ];

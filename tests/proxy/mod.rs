@@ -1,6 +1,6 @@
 //! The real binary, driven through every ingress against servers on loopback.
 
-mod fixture;
+pub mod fixture;
 
 mod addresses;
 mod allowlist;

@@ -20,5 +20,5 @@ mod publish;
 mod secrets;
 mod sockets;
 mod summary;
-mod terminal;
+pub mod terminal;
 mod view;

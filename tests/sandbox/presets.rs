@@ -55,12 +55,12 @@ fn claude_takes_only_its_own_key_and_only_for_messages() {
 }
 
 #[test]
-fn a_chatgpt_login_works_only_when_no_key_is_set() {
+fn a_chatgpt_token_that_is_not_the_users_is_refused_with_or_without_a_key() {
     needs!("curl");
     let requests = [
         "-d {} -H 'Authorization: Bearer login-token' https://chatgpt.com/backend-api/codex/responses",
     ];
-    assert_eq!(statuses("codex", None, &requests).0, "200 ");
+    assert_eq!(statuses("codex", None, &requests).0, "403 ");
     assert_eq!(
         statuses("codex", Some("CODEX_API_KEY"), &requests).0,
         "403 "

@@ -7,7 +7,6 @@ mod answers;
 mod api;
 mod approvals;
 mod breaker;
-mod budgets;
 mod health;
 mod managed;
 mod model;

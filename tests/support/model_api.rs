@@ -60,7 +60,7 @@ impl Api {
         output.expect("the model got no output")
     }
 
-    async fn answer(self: Arc<Self>, request: http::Request<Body>) -> http::Response<Body> {
+    pub async fn answer(self: Arc<Self>, request: http::Request<Body>) -> http::Response<Body> {
         let reply = http::Response::builder();
         let key = request.headers().get("sec-websocket-key");
         let reply = match key.map(|key| derive_accept_key(key.as_bytes())) {

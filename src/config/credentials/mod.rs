@@ -24,6 +24,23 @@ use crate::util::{document, text};
 /// Anything shorter would turn up in ordinary text, and be refused or scrubbed there.
 pub(crate) const MIN_SECRET_LEN: usize = 8;
 
+impl super::Config {
+    /// The files to which the gate saves renewed logins.
+    pub(crate) fn renewed_files(&self) -> impl Iterator<Item = &std::path::Path> {
+        let files = self
+            .credentials
+            .iter()
+            .filter_map(|spec| spec.file.as_ref());
+        files
+            .filter(|file| {
+                file.fields
+                    .iter()
+                    .any(|(role, _)| *role == Role::RefreshToken)
+            })
+            .map(|file| &*file.path)
+    }
+}
+
 impl Stack<'_> {
     pub(super) fn credentials(&mut self, hooks: &[HookSpec]) -> Result<Vec<CredentialSpec>> {
         let mut tables: Vec<_> = self.by_name(|file| &file.credentials).into_iter().collect();

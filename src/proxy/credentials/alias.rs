@@ -12,6 +12,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::known::KnownSecrets;
+use super::secret::MAX_SECRET_LEN;
 use crate::config::{MIN_SECRET_LEN, Role};
 use crate::util::paths;
 
@@ -127,6 +128,10 @@ impl Aliases {
 
     /// A new alias for each token, which holds the [`marker`](Self::marker) of its role.
     pub(super) fn of_token(&self, role: Role, token: &str) -> anyhow::Result<Aliased> {
+        ensure!(
+            token.len() as u64 <= MAX_SECRET_LEN,
+            "a token is over the limit of 16 KiB"
+        );
         let marker = self.marker(role);
         ensure!(!token.contains(&marker), "it holds an alias, not a token");
         let fill = |n: usize| marker + &self.derive(role.as_str(), token, n - MARKER_LEN);

@@ -48,7 +48,7 @@ pub(super) struct Absent(pub(super) String);
 
 type FileStamp = (u64, u64, i64, i64);
 
-const MAX_SECRET_LEN: u64 = 16 << 10;
+pub(super) const MAX_SECRET_LEN: u64 = 16 << 10;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a program that rewrites its file in place to finish.
 const REWRITE_PAUSE: Duration = Duration::from_millis(100);

@@ -18,7 +18,7 @@ use crate::util::program::{Process, Program};
 #[derive(Debug)]
 pub struct HookProcess {
     program: Program,
-    /// The way to the running process, for a persistent program.
+    /// The channel to a persistent program that is running.
     persistent_process: Option<parking_lot::Mutex<Option<Persistent>>>,
     slots: Semaphore,
     timeout: Duration,
@@ -32,7 +32,7 @@ struct Persistent {
 
 struct Question {
     id: String,
-    /// Freed when the asker leaves, as its share of the budget for bodies is.
+    /// Dropped when the request ends, since its body is no longer counted in the memory budget.
     line: Weak<Vec<u8>>,
     answer: oneshot::Sender<Answer>,
 }
@@ -54,7 +54,7 @@ enum Decision {
 type Lines = FramedRead<ChildStdout, LinesCodec>;
 
 const MAX_REPLY_BYTES: usize = 64 << 10;
-/// Questions with one program at once, so that a burst of requests is no fork bomb.
+/// Questions with one program at once, so that a burst of requests cannot start processes without limit.
 const MAX_CONCURRENT: usize = 32;
 
 impl HookProcess {

@@ -65,6 +65,14 @@ impl Isolated {
                     plan.private_home.folder.display()
                 )
             })?;
+        // A mount that hides a file is lost when a renewal renames another over it.
+        for login in config.renewed_files().map(|path| resolve(path).real) {
+            anyhow::ensure!(
+                !(login.exists() && plan.view.is_shared(&login)),
+                "{} holds a login that the gate renews, so its folder cannot be shared with the command",
+                login.display()
+            );
+        }
         // They have to exist, or the command could make them.
         for folder in plan
             .gate_folders()

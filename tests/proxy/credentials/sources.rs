@@ -135,3 +135,26 @@ fn an_edited_secret_program_is_never_executed() {
     });
     assert!(!home.path("ran").exists());
 }
+
+#[test]
+fn a_failing_command_runs_once_for_the_requests_that_wait_for_it() {
+    let setup = from("{ command = ['./fetch'], ttl = '1ms' }").file("current", SECRET);
+    let home = setup.home.root().display();
+    let script = format!(
+        "#!/bin/sh\ncd {home}\ncat current && exit\necho >> failures\nuntil [ -e go ]; do sleep 0.1; done\nexit 1\n"
+    );
+    let fixture = Fixture::with(setup.program("fetch", &script));
+    let (gate, request) = (&fixture.gate, get("/").bearer(ALIAS));
+    std::fs::remove_file(gate.home.path("current")).unwrap();
+    std::thread::scope(|scope| {
+        let waiting = [(); 6].map(|()| scope.spawn(|| fixture.send(Via::Tls, &request).status));
+        eventually("all six wait", || gate.events("decision").len() == 6);
+        gate.home.write("go", "");
+        assert_eq!(waiting.map(|thread| thread.join().unwrap()), [502; 6]);
+    });
+    assert_eq!(gate.home.read("failures"), "\n");
+    gate.home.write("current", SECRET);
+    eventually("the command is tried again", || {
+        fixture.send(Via::Tls, &request).status == 200
+    });
+}

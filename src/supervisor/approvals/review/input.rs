@@ -40,9 +40,6 @@ impl ReviewInput {
     ) -> Self {
         let covers = match (&asked.retry_of, &asked.subject.path) {
             (Some(_), _) => "this request alone",
-            (None, Some(_)) if asked.subject.operation.is_some() => {
-                "every request with this host, port, method, path and operation, whatever its body"
-            }
             (None, Some(_)) => "every request with this host, port, method and path",
             (None, None) => "every request with this host, port and method",
         };
@@ -136,7 +133,6 @@ fn request(question: &Question<'_>) -> Value {
     };
     let mut request = json!(view);
     request["headers"] = view.head.headers().iter().map(shown).collect();
-    request["operation"] = question.operation.into();
     request["has_body"] = view.head.sends_data().into();
     // The matcher would not find a secret in this second form.
     if let Some(fields) = request.as_object_mut() {
@@ -151,15 +147,7 @@ fn brief(decision: &Value) -> Value {
         other => (key, other.clone()),
     };
     let keys = [
-        "time",
-        "decision",
-        "reason",
-        "detail",
-        "method",
-        "host",
-        "port",
-        "path",
-        "operation",
+        "time", "decision", "reason", "detail", "method", "host", "port", "path",
     ];
     keys.into_iter().map(field).collect::<Value>()
 }
