@@ -10,6 +10,11 @@ use std::path::{Path, PathBuf};
 
 use super::secrets::{is_secret_value, looks_secret, without_logins};
 
+// Far more than a real file has. They bound the memory that a hostile one takes.
+const MAX_BYTES: usize = 4 << 20;
+const MAX_ITEMS: usize = 50_000;
+const MAX_HEADER_BYTES: usize = 4096;
+
 /// A key without `=` has no value, and means true.
 pub(crate) type Value = Option<Vec<u8>>;
 
@@ -75,6 +80,7 @@ impl GitConfig {
     }
 
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+        let bytes = Some(bytes).filter(|bytes| bytes.len() <= MAX_BYTES)?;
         let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
         let lines = bytes.split(|&byte| byte == b'\n');
         let lines = Vec::from_iter(lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)));
@@ -87,6 +93,9 @@ impl GitConfig {
         }
         let (mut items, mut header, mut rest) = (Vec::new(), None::<Key>, &text[..]);
         while !rest.is_empty() {
+            if items.len() > MAX_ITEMS {
+                return None;
+            }
             let start = rest;
             take_while(&mut rest, is_blank);
             let (key, value) = match rest.first()? {
@@ -96,7 +105,10 @@ impl GitConfig {
                     (None, None)
                 }
                 b'[' => {
-                    header = Some(parse_header(&mut rest)?);
+                    header = Some(
+                        parse_header(&mut rest)
+                            .filter(|_| start.len() - rest.len() <= MAX_HEADER_BYTES)?,
+                    );
                     rest = rest.strip_prefix(b"\n").unwrap_or(rest);
                     (header.clone(), None)
                 }

@@ -32,6 +32,8 @@ fn streams_and_status_pass_through() {
         Some(137)
     );
     assert_eq!(fixture.host("egressgate run -- yes | head -1"), "y\n");
+    // The library, which this process links, turns huge pages off as the gate does.
+    rustix::thread::disable_transparent_huge_pages(false).unwrap();
     let signals = "grep -E '^(SigBlk|SigIgn|THP_enabled|Umask)' /proc/self/status";
     assert_eq!(
         fixture.host(&format!("nohup egressgate run -- {signals}")),

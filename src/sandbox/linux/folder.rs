@@ -16,7 +16,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 /// More than the index of a repository with millions of files.
-const MAX_FILE_BYTES: u64 = 1 << 30;
+const MAX_FILE_BYTES: u64 = 512 << 20;
 
 /// An open folder. Paths start at it, also when they start with a slash.
 pub(super) struct Folder(OwnedFd);

@@ -160,7 +160,7 @@ impl Sandbox {
         match self
             .channel
             .receive()
-            .context("the sandbox ended unexpectedly")?
+            .context("the sandbox ended unexpectedly; `egressgate run -- true` here checks what the command left")?
         {
             (Report::Failed(cause), _) => bail!(cause),
             report => Ok(report),

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use super::hooks::{self, PrivateHooks};
 use super::settings::{STATE_FILES, is_safe, without_programs};
 use crate::sandbox::linux::folder::Folder;
-use crate::sandbox::linux::mounts::{SET_ASIDE, set_aside_name};
+use crate::sandbox::linux::mounts::set_aside_name;
 use crate::sandbox::linux::scan::{Found, Tree, is_absent};
 use crate::util::git_config::{GitConfig, Key, as_path};
 use crate::util::links::normalized;
@@ -222,18 +222,16 @@ impl<'a> Search<'a, '_> {
 
     fn add(&mut self, relative: &Path, contents: &[u8], kind: Kind) {
         let (parent, name) = split(relative);
-        if !name.to_string_lossy().contains(SET_ASIDE) {
-            let path = self.tree.path.join(relative);
-            let id = super::digest(&[path.as_os_str().as_bytes(), &[0], contents].concat());
-            self.hazards.push(Hazard {
-                root: self.tree.folder,
-                parent: parent.into(),
-                name: name.into(),
-                path,
-                id,
-                kind,
-            });
-        }
+        let path = self.tree.path.join(relative);
+        let id = super::digest(&[path.as_os_str().as_bytes(), &[0], contents].concat());
+        self.hazards.push(Hazard {
+            root: self.tree.folder,
+            parent: parent.into(),
+            name: name.into(),
+            path,
+            id,
+            kind,
+        });
     }
 }
 
@@ -247,6 +245,11 @@ pub(super) fn set_aside(hazards: &[&Hazard]) -> Option<String> {
     }));
     let new_name = set_aside_name(&first.name);
     let outcome = first.root.folder(&first.parent).and_then(|folder| {
+        // A link would work under its new name too, so only its target is kept, as text.
+        if let Ok(target) = folder.read_link(&first.name) {
+            folder.forcing("".as_ref(), || folder.remove(&first.name))?;
+            return folder.write(&new_name, target.as_os_str().as_bytes(), 0o600);
+        }
         let harmless = folder.read(&first.name).ok().and_then(|(bytes, status)| {
             let bytes = match first.kind {
                 Kind::File => return None,

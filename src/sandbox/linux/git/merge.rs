@@ -103,7 +103,8 @@ fn parse_index(bytes: &[u8], id_length: usize) -> Option<Index<'_>> {
         number(&mut rest).filter(|version| (2..=4).contains(version))?,
         number(&mut rest)?,
     );
-    let (mut index, mut path) = (Index::new(), Vec::new());
+    // Version 4 compresses paths, and could otherwise expand to fill the memory.
+    let (mut index, mut path, mut room) = (Index::new(), Vec::new(), bytes.len() * 8);
     for _ in 0..count {
         let is_extended = rest.get(STAT_LENGTH + id_length)? & EXTENDED_FLAG != 0;
         let head = rest.split_off(..STAT_LENGTH + id_length + if is_extended { 4 } else { 2 })?;
@@ -122,6 +123,7 @@ fn parse_index(bytes: &[u8], id_length: usize) -> Option<Index<'_>> {
                 padded(head.len() + length) - head.len()
             },
         )?;
+        room = room.checked_sub(path.len())?;
         index.entry(path.clone()).or_default().push(Entry(head));
     }
     // An extension whose name starts with a capital is only a cache.

@@ -34,6 +34,9 @@ const FIXED_FILES: [&str; 3] = ["commondir", "gitdir", "description"];
 
 const MAX_SYNCED_FILES: usize = 10_000;
 
+/// What a mirror remembers of them is bounded too.
+const MAX_SYNCED_BYTES: usize = 512 << 20;
+
 /// How long the host's git may hold a lock when the run ends.
 const LOCK_PATIENCE: (usize, Duration) = (200, Duration::from_millis(10));
 
@@ -140,7 +143,14 @@ impl<'a> Mirror<'a> {
         }
         let mut failures = Vec::new();
         // In this order `sharedindex.*` comes before `index`, and that before `HEAD`.
+        let mut held: usize = self.files.values().map(SyncedFile::held_bytes).sum();
         for (name, file) in self.files.iter_mut().rev() {
+            held -= file.held_bytes();
+            if held > MAX_SYNCED_BYTES {
+                failures.push((name.clone(), io::ErrorKind::FileTooLarge.into()));
+                held += file.held_bytes();
+                continue;
+            }
             let exchange = Exchange {
                 sides,
                 name,
@@ -152,6 +162,7 @@ impl<'a> Mirror<'a> {
                     .err()
                     .map(|error| (name.clone(), error)),
             );
+            held += file.held_bytes();
         }
         self.files
             .retain(|name, file| name.starts_with("config") || !file.is_gone());

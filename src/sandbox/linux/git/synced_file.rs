@@ -149,6 +149,10 @@ impl SyncedFile {
         Ok(())
     }
 
+    pub(super) fn held_bytes(&self) -> usize {
+        self.base.as_ref().map_or(0, Vec::len)
+    }
+
     /// Whether neither side had the file.
     pub(super) fn is_gone(&self) -> bool {
         self.stamps == Some([None, None])

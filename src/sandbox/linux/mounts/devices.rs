@@ -1,5 +1,6 @@
 //! The sandbox's /dev.
 
+use std::ffi::CString;
 use std::io;
 use std::path::Path;
 
@@ -21,14 +22,11 @@ const LINKS: [(&str, &str); 5] = [
 ];
 
 /// The user's other terminals are left out. The command's own is `/dev/console`, as in a container.
-pub(super) fn populate(host: &Folder, dev: &Folder) -> io::Result<()> {
+pub(super) fn populate(host: &Folder, dev: &Folder, terminal: Option<CString>) -> io::Result<()> {
     let bind = |source: &Path, name| attach(copy(host.locate(source)?)?, dev.create(name, 0o666)?);
     for name in DEVICES {
         bind(&Path::new("dev").join(name), name)?;
     }
-    let terminal = [stdin(), stdout(), stderr()]
-        .into_iter()
-        .find_map(|stream| ttyname(stream, []).ok());
     if let Some(terminal) = terminal {
         // Without a name, it still works as a stream and as /dev/tty.
         let _ = bind(Path::new(&*terminal.to_string_lossy()), "console");
@@ -39,4 +37,11 @@ pub(super) fn populate(host: &Folder, dev: &Folder) -> io::Result<()> {
     let options = [("ptmxmode", "0666"), ("mode", "0620")];
     let terminals = create("devpts", &options, MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
     attach(terminals, dev.make_folder("pts")?)
+}
+
+/// The name of the command's terminal. Finding it takes the host's /proc.
+pub(super) fn terminal() -> Option<CString> {
+    [stdin(), stdout(), stderr()]
+        .into_iter()
+        .find_map(|stream| ttyname(stream, []).ok())
 }

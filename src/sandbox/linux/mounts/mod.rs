@@ -80,6 +80,7 @@ impl<'a> Mounts<'a> {
         let propagation = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
         mount_change("/", propagation).context("cannot change mounts")?;
         let host = Folder::from(folder::locate(CWD, "/".as_ref())?);
+        let terminal = devices::terminal();
         let no_devices = MountAttrFlags::MOUNT_ATTR_NODEV;
         let proc = create("proc", &[], no_devices | MountAttrFlags::MOUNT_ATTR_NOEXEC)
             .context("cannot mount /proc")?;
@@ -89,7 +90,8 @@ impl<'a> Mounts<'a> {
         let root = Folder::from(copy(store.make_folder("root")?)?);
         attach(&root, &host)?;
         attach(proc, root.make_folder("proc")?)?;
-        devices::populate(&host, &root.make_folder("dev")?).context("cannot make /dev")?;
+        devices::populate(&host, &root.make_folder("dev")?, terminal)
+            .context("cannot make /dev")?;
         if let Ok(sys) = host.folder("sys") {
             attach(read_only_copy(sys)?, root.make_folder("sys")?)?;
         }
