@@ -83,6 +83,10 @@ pub(super) fn serve(
     proxy.ok_or_else(|| io::Error::other("the sandbox has no proxy port"))
 }
 
+#[allow(
+    clippy::disallowed_methods,
+    reason = "the socket is in the sandbox's network"
+)]
 async fn answer_queries(socket: UdpSocket, names: Arc<Mutex<Names>>) {
     let mut packet = [0; 1500];
     loop {
