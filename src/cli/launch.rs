@@ -294,12 +294,12 @@ fn open_hook_server(
         Role::Serve { listen, .. } => Audience::Listener(*listen),
         Role::Run(_) => Audience::Workload,
     };
-    let tie = move |id: &str| {
+    let on_session = move |id: &str| {
         if let Err(error) = session.add_alias(id) {
             tracing::warn!("--resume will not take Codex's id {id}: {error:#}");
         }
     };
-    codex_hooks::HookServer::open(gate, audience, tie)
+    codex_hooks::HookServer::open(gate, audience, on_session)
         .inspect_err(|error| {
             tracing::warn!("the hooks in Codex will not find this gate: {error:#}")
         })
@@ -309,7 +309,9 @@ fn open_hook_server(
 async fn heartbeat(session: Arc<Session>) {
     loop {
         tokio::time::sleep(HEARTBEAT).await;
-        session.touch();
+        // The state folder may be on a file system that hangs.
+        let session = session.clone();
+        let _ = spawn_blocking(move || session.touch()).await;
     }
 }
 
