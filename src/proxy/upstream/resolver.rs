@@ -141,6 +141,7 @@ impl Resolver {
         Ok(current)
     }
 
+    #[expect(clippy::disallowed_methods, reason = "the resolver")]
     fn build(&self) -> Result<Arc<[TokioResolver]>, UpstreamError> {
         let listed =
             ResolverConfig::from_parts(None, Vec::new(), self.servers.iter().map(server).collect());

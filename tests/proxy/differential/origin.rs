@@ -106,7 +106,10 @@ fn http1(mut wire: Wire, current: &Current) -> Option<()> {
         (run.seen.lock()).push(View::new(start, &headers, body.as_deref(), &trailers));
         match case.behaviour {
             CloseUnanswered => return None,
-            ResetUnanswered => return Some(wire.reset()),
+            ResetUnanswered => {
+                wire.reset();
+                return None;
+            }
             _ => {}
         }
         let response = &case.response;
@@ -185,7 +188,8 @@ async fn http2_stream(
     use Behaviour::*;
     let (case, (head, mut upload)) = (&run.case, request.into_parts());
     if case.behaviour == RefuseOnce && !run.was_refused.swap(true, SeqCst) {
-        return Some(reply.send_reset(Reason::REFUSED_STREAM));
+        reply.send_reset(Reason::REFUSED_STREAM);
+        return None;
     }
     let (body, trailers) = match case.behaviour {
         AnswerEarly => (None, Headers::default()),
@@ -208,7 +212,10 @@ async fn http2_stream(
     };
     match case.behaviour {
         CloseUnanswered => return close().await,
-        ResetUnanswered => return Some(reply.send_reset(Reason::INTERNAL_ERROR)),
+        ResetUnanswered => {
+            reply.send_reset(Reason::INTERNAL_ERROR);
+            return None;
+        }
         AnswerAndLeave => ends.send(End::GoAway).ok()?,
         _ => {}
     }

@@ -36,7 +36,10 @@ fn refuse(peer: &mut Peer, stream: u32) -> Option<()> {
 #[test]
 fn a_post_that_was_refused_or_came_after_a_goaway_is_sent_again_and_counted_once() {
     let gate = Gate::start(ALLOW);
-    let go_away = |peer: &mut Peer, _| Some(peer.go_away(0));
+    let go_away = |peer: &mut Peer, _| {
+        peer.go_away(0);
+        Some(())
+    };
     for fault in [refuse, go_away] {
         for (via, size) in [(Via::Tls, 0), (Via::Tls, 300_000), (Via::Http2, 300_000)] {
             let (origin, bodies) = faulting_once(fault);
@@ -69,8 +72,14 @@ fn a_post_that_is_refused_in_mid_body_is_sent_again_whole() {
 fn a_post_that_may_have_been_processed_is_never_sent_again() {
     let gate = Gate::start(ALLOW);
     let faults: [fn(&mut Peer, u32) -> Option<()>; 4] = [
-        |peer, stream| Some(peer.reset(stream, Reason::INTERNAL_ERROR)),
-        |peer, stream| Some(peer.reset(stream, Reason::NO_ERROR)),
+        |peer, stream| {
+            peer.reset(stream, Reason::INTERNAL_ERROR);
+            Some(())
+        },
+        |peer, stream| {
+            peer.reset(stream, Reason::NO_ERROR);
+            Some(())
+        },
         |_, _| None,
         |peer, stream| {
             peer.go_away(stream);
