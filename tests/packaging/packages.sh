@@ -102,8 +102,8 @@ test_action() {
     expect "action: the summary names the refusal" unlisted.example cat /run/home/summary
     expect "action: fail-on-deny fails the step" '^exit 3$' action "${lists[@]}" GATE_FAIL_ON_DENY=True
     expect "action: the script's failure is the step's" '^exit 1$' action GATE_RUN=$'false | true\ntrue'
-    expect "action: only the named secret is passed" '^ONE_TOKEN=1$' \
-        action ONE_TOKEN=1 TWO_TOKEN=2 GATE_PASS_ENV=ONE_TOKEN GATE_RUN='env | grep -E "^(ONE|TWO)_" | xargs'
+    expect "action: only the named secret is passed" '^ONE_TOKEN=made-up-one$' \
+        action ONE_TOKEN=made-up-one TWO_TOKEN=made-up-two GATE_PASS_ENV=ONE_TOKEN GATE_RUN='env | grep -E "^(ONE|TWO)_" | xargs'
     expect "action: a mistyped switch runs nothing" '^exit 2$' action GATE_FAIL_ON_DENY=yes GATE_RUN=true
     # shellcheck disable=SC2016 # it must stay text
     for input in GATE_{ALLOW,PRESETS,CONFIG}={'$(id>ran)','";id>ran;"'}; do
