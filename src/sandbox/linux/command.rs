@@ -24,12 +24,15 @@ pub(super) fn spawn(
     descriptor_limit: Rlimit,
 ) -> anyhow::Result<io::Result<Pid>> {
     let (program, arguments) = start.command.split_first().context("there is no command")?;
-    let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .env_clear()
-        .envs(start.variables.iter().cloned());
-    sys::restore_before_exec(&mut command, signal_mask, descriptor_limit);
+    let (mut command, mut by_shell) = (Command::new(program), Command::new("/bin/sh"));
+    by_shell.args(["-c", r#"exec "$0" "$@""#]).arg(program);
+    for command in [&mut command, &mut by_shell] {
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(start.variables.iter().cloned());
+        sys::restore_before_exec(command, signal_mask, descriptor_limit);
+    }
 
     // Capabilities and filters belong to a thread, so one confines itself for its child to inherit.
     let confined = std::thread::spawn(move || {
@@ -39,7 +42,12 @@ pub(super) fn spawn(
             .try_for_each(|filter| seccompiler::apply_filter(filter)))
         .context("cannot filter system calls")
         .map_err(diagnosis::explain)?;
-        Ok(command.spawn().map(|child| Pid::from_child(&child)))
+        let child = match command.spawn() {
+            // A script with no #! line. glibc gives it to the shell by itself, and musl does not.
+            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => by_shell.spawn(),
+            other => other,
+        };
+        Ok(child.map(|child| Pid::from_child(&child)))
     });
     confined.join().ok().context("cannot start the command")?
 }

@@ -27,6 +27,7 @@ pub(super) enum Side {
 }
 
 /// A set of signals.
+#[derive(Clone, Copy)]
 pub(super) struct Signals(libc::sigset_t);
 
 /// Turns a system call's -1 into its error.
