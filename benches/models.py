@@ -58,7 +58,9 @@ def conversation() -> bytes:
         items.append({"type": "function_call", "call_id": call, "name": "exec_command", "arguments": arguments})
         items.append({"type": "function_call_output", "call_id": call, "output": source[start : start + 1024]})
         size += len(json.dumps(items[-2:]))
-    return json.dumps({"model": "gpt-6", "tools": [{"type": "function", "name": "exec_command"}], "input": items}).encode()
+    return json.dumps(
+        {"model": "gpt-6", "tools": [{"type": "function", "name": "exec_command"}], "input": items}
+    ).encode()
 
 
 def call(connection: http.client.HTTPConnection, url: str, body: bytes) -> tuple[float, float]:

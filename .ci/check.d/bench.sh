@@ -5,3 +5,4 @@ set -euo pipefail
 cargo test --locked --bench micro
 benches/compare.py --binary "$EGRESSGATE_BIN" --quick --peers none
 benches/stress.py --binary "$EGRESSGATE_BIN" --only mixed recycling --requests 10000 --posts 5000
+benches/models.py --binary "$EGRESSGATE_BIN" --rounds 5

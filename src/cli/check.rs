@@ -9,6 +9,7 @@ use super::generate::print;
 use crate::config::{Config, ConfigError, Sources};
 use crate::policy::{Action, List, Probe};
 use crate::tools::authoring::{self, Explanation, Replay, TestResults};
+use crate::tools::exposure::{WayOut, ways_out};
 use crate::util::text::{printable, printable_json};
 
 #[derive(clap::Args)]
@@ -44,6 +45,7 @@ struct Report {
     warnings: Vec<String>,
     tests: TestResults,
     replay: Option<Replay>,
+    ways_out: Vec<WayOut>,
 }
 
 #[derive(Serialize)]
@@ -109,6 +111,7 @@ impl Args {
             warnings: [gate.warnings.clone(), authoring::warnings(&config.policy)].concat(),
             tests: authoring::run_tests(gate)?,
             replay: replay.transpose()?,
+            ways_out: ways_out(config),
         })
     }
 
@@ -169,7 +172,16 @@ impl Report {
                 tests.failed.len()
             ));
         }
-        lines.extend(self.replay.iter().flat_map(replay_lines));
+        match &self.replay {
+            Some(replay) => lines.extend(replay_lines(replay)),
+            None if self.ways_out.is_empty() => {
+                lines.push("No data can leave through the gate.".into())
+            }
+            None => {
+                lines.push("Data can still leave in these ways, widest first:".into());
+                lines.extend(self.ways_out.iter().map(|way| format!("  {way}")));
+            }
+        }
         lines
     }
 }

@@ -135,6 +135,7 @@ pub(crate) async fn start(
     }
     let approver = approver.unwrap_or_else(|| Arc::new(broker.clone()));
     let gate = builder.approver(approver).start().await?;
+    gate.restore_spending(session.spending());
     for error in gate.client_errors() {
         tracing::error!("{error}");
     }
@@ -165,7 +166,7 @@ pub(crate) async fn start(
         started: SystemTime::now(),
     });
     tokio::spawn(control.ca_expiry.keep_warning());
-    tokio::spawn(heartbeat(session.clone()));
+    tokio::spawn(heartbeat(session.clone(), gate.clone()));
     Ok(Launched {
         server: endpoint.map(|endpoint| endpoint.serve(control.clone())),
         pruning: is_pruning_due().then(|| spawn_blocking(prune)),
@@ -243,6 +244,7 @@ impl Launched {
         self.gate.audit().flush();
         self.control.exporter.close().await;
         self.control.reloader.withdraw();
+        self.session.save_spending(self.gate.spending());
         self.session.end();
         if self.session.saved_approvals() > 0 {
             tracing::info!(
@@ -306,12 +308,16 @@ fn open_hook_server(
         .ok()
 }
 
-async fn heartbeat(session: Arc<Session>) {
+async fn heartbeat(session: Arc<Session>, gate: Arc<Gate>) {
     loop {
         tokio::time::sleep(HEARTBEAT).await;
         // The state folder may be on a file system that hangs.
-        let session = session.clone();
-        let _ = spawn_blocking(move || session.touch()).await;
+        let (session, spending) = (session.clone(), gate.spending());
+        let save = move || {
+            session.touch();
+            session.save_spending(spending)
+        };
+        let _ = spawn_blocking(save).await;
     }
 }
 

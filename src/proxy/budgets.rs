@@ -13,6 +13,9 @@ use crate::policy::{HostIndex, Reason, Refusal, Target};
 #[derive(Default)]
 pub(crate) struct Ledger(Mutex<Spent>);
 
+/// By the name of a client. The gate's own are under the empty name.
+pub(crate) type Spending = BTreeMap<String, Spent>;
+
 /// The counters' values, as a session stores them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

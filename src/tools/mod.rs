@@ -2,5 +2,6 @@
 
 pub mod authoring;
 pub mod codex_hooks;
+pub(crate) mod exposure;
 pub mod report;
 pub mod watch;

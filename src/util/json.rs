@@ -230,3 +230,92 @@ fn unquoted(string: &str) -> serde_json::Result<Cow<'_, str>> {
         _ => serde_json::from_str::<String>(string).map(Cow::Owned),
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::{Value as Tree, json};
+
+    use super::*;
+
+    const WORDS: &[&str] = &["", "a", "\\", "\"", "\\\"", "}],:", "\u{e9}\n", "\u{1f600}"];
+
+    pub(crate) fn seeded() -> ProptestConfig {
+        ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        }
+    }
+
+    /// JSON whose keys and strings are among `words`.
+    pub(crate) fn documents(words: &'static [&'static str]) -> impl Strategy<Value = Tree> {
+        let word = move || prop::sample::select(words).prop_map(String::from);
+        let leaf = prop_oneof![
+            Just(Tree::Null),
+            any::<i16>().prop_map(Tree::from),
+            word().prop_map(Tree::from)
+        ];
+        leaf.prop_recursive(4, 32, 4, move |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Tree::from),
+                prop::collection::vec((word(), inner), 0..4).prop_map(Tree::from_iter),
+            ]
+        })
+    }
+
+    fn tree(value: Value<'_>) -> Tree {
+        match value.as_str() {
+            Some(text) => text.into(),
+            None if value.is_array() => value.items().map(tree).collect(),
+            None if value.is_object() => value
+                .members()
+                .map(|(key, value)| (key, tree(value)))
+                .collect(),
+            None => value.raw().parse().unwrap(),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn it_reads_what_serde_json_reads(
+            document in documents(WORDS),
+            is_pretty: bool,
+            damage in prop::option::of((any::<prop::sample::Index>(), prop::sample::select(&b"\"\\{}[],: 0\xff"[..]))),
+        ) {
+            let mut text = if is_pretty { format!("{document:#}") } else { document.to_string() }.into_bytes();
+            if let Some((place, byte)) = damage {
+                *place.get_mut(&mut text) = byte;
+            }
+            match Document::parse(&text) {
+                Ok(read) => prop_assert_eq!(tree(read.root()), serde_json::from_slice::<Tree>(&text).unwrap()),
+                Err(error) => prop_assert!(damage.is_some(), "{error}"),
+            }
+        }
+
+        #[test]
+        fn a_repeated_key_is_refused(key in prop::sample::select(WORDS), value in documents(WORDS)) {
+            let escaped = String::from_iter(key.encode_utf16().map(|unit| format!("\\u{unit:04x}")));
+            let text = format!(r#"[{{{}: {value}, "other": 0, "{escaped}": 1}}]"#, json!(key));
+            prop_assert!(matches!(Document::parse(text.as_bytes()), Err(BadJson::DuplicateKey)));
+        }
+    }
+
+    #[test]
+    fn the_limits_are_as_stated() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(Document::parse(nested(MAX_DEPTH).as_bytes()).is_ok());
+        assert!(matches!(
+            Document::parse(nested(MAX_DEPTH + 1).as_bytes()),
+            Err(BadJson::TooDeep)
+        ));
+        let wide = format!("[{}0]", "0,".repeat(MAX_VALUES));
+        assert!(matches!(
+            Document::parse(wide.as_bytes()),
+            Err(BadJson::TooLarge)
+        ));
+    }
+}

@@ -23,6 +23,7 @@ const ROWS: [(&str, &[&[&str]]); 2] = [
             &["ingress"],
             &["pipeline"],
             &["hooks", "credentials", "services", "upstream", "tls"],
+            &["budgets"],
         ],
     ),
 ];

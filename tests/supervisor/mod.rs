@@ -7,6 +7,7 @@ mod answers;
 mod api;
 mod approvals;
 mod breaker;
+mod budgets;
 mod health;
 mod managed;
 mod model;

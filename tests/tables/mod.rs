@@ -89,6 +89,12 @@ fn describe(request: &Request) -> String {
 }
 
 #[test]
+fn the_readme_shows_the_policy_that_the_tests_use() {
+    assert_eq!(AGENT.lines().count(), 10);
+    assert!(include_str!("../../README.md").contains(AGENT));
+}
+
+#[test]
 fn a_mistake_in_a_table_is_named() {
     for (table, cause) in [
         (

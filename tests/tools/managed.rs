@@ -12,7 +12,7 @@ const MANAGED: &str = "/etc/egressgate/requirements.toml";
 const USER: &str = "config/egressgate/config.toml";
 
 /// Whether the test is in its namespace, where `policy` is now the managed one.
-pub(super) fn manage(policy: &str) -> bool {
+pub fn manage(policy: &str) -> bool {
     let is_inside = namespace::enter();
     if is_inside {
         namespace::mount(&["-t", "tmpfs", "tmpfs", "/etc"]);

@@ -9,7 +9,7 @@ mod codex_hook;
 mod codex_settings;
 mod config;
 mod embedding;
-mod managed;
+pub mod managed;
 mod trust;
 mod watch;
 

@@ -11,8 +11,9 @@ use foldhash::HashMap;
 use futures_util::StreamExt;
 use ipnet::IpNet;
 
-use super::Generation;
+use super::{Gate, Generation};
 use crate::config::{ClientSpec, Config, ConfigError};
+use crate::proxy::budgets::{Ledger, Spending, Spent};
 use crate::proxy::credentials::{ClientToken, TokenDigest};
 use crate::proxy::hooks::Embedded;
 
@@ -47,6 +48,35 @@ pub(crate) struct ClientLogin {
 
 /// Clients whose secrets are fetched at once, so that one slow command does not hold up the rest.
 const CONCURRENCY: usize = 16;
+
+impl Gate {
+    /// What the gate's own workload and each named client have used, if anything.
+    pub(crate) fn spending(&self) -> Spending {
+        let generation = self.generation.load();
+        let all = generation
+            .ledgers()
+            .map(|(name, ledger)| (name.into(), ledger.spent()));
+        all.filter(|(_, spent)| *spent != Spent::default())
+            .collect()
+    }
+
+    /// Goes on from the counts of a session that is resumed.
+    pub(crate) fn restore_spending(&self, mut spending: Spending) {
+        for (name, ledger) in self.generation.load().ledgers() {
+            ledger.restore(spending.remove(name).unwrap_or_default());
+        }
+    }
+}
+
+impl Generation {
+    fn ledgers(&self) -> impl Iterator<Item = (&str, &Ledger)> {
+        let clients = self.clients.all.iter();
+        let named =
+            clients.filter_map(|client| Some((&*client.name, client.generation.as_deref()?)));
+        let all = named.chain([("", self)]);
+        all.map(|(name, generation)| (name, &*generation.budgets.ledger))
+    }
+}
 
 impl Clients {
     /// A client that cannot be started is refused, and the others are served.

@@ -103,7 +103,7 @@ impl Subject {
             oddity: (head.filter(|_| with_method)).and_then(|head| oddity(head, with_path)),
             reads_only: false,
             client_name: question.client_name.map(Into::into),
-            operation: None,
+            operation: question.operation.filter(|_| with_path).map(Into::into),
         }
     }
 }

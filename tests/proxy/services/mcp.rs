@@ -123,3 +123,32 @@ fn a_call_cannot_be_disguised() {
         refused(&fixture, &request);
     }
 }
+
+#[test]
+fn an_approval_shows_the_tool_and_covers_that_tool_alone() {
+    let fixture = server("approval_policy = 'on-request'");
+    let run = |args: &[&str]| fixture.gate.home.run(args).stdout;
+    let answer = |tool: &str, verb: &[&str]| {
+        std::thread::scope(|scope| {
+            let before = fixture.secure.requests().len();
+            let client = scope.spawn(|| fixture.send(Via::Tls, &post(tool_call(1, tool))));
+            let operation = format!("mcp.call {tool}");
+            let asked = fixture
+                .gate
+                .await_event("approval", |record| record["operation"] == operation);
+            assert_mentions(&run(&["pending"]), &[&operation]);
+            assert_eq!(fixture.secure.requests().len(), before);
+            run(&[verb, &[asked["id"].as_str().unwrap()]].concat());
+            client.join().unwrap()
+        })
+    };
+    assert_eq!(
+        answer("create_issue", &["approve", "--for", "session"]).text(),
+        "hello"
+    );
+    fixture.passes(Via::Tls, &post(tool_call(2, "create_issue")));
+    let denied = answer("search_mail", &["deny"]);
+    assert_eq!(denied.reason(), Some("approval_denied"));
+    assert_eq!(denied.text().parse::<Value>().unwrap()["id"], 1);
+    assert_eq!(fixture.secure.requests().len(), 2);
+}

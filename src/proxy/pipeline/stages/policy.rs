@@ -1,8 +1,9 @@
 //! The policy's verdict, and an approval if it asks for one.
 
-use super::{Request, approval};
-use crate::policy::{Permit, Refusal, Verdict};
+use super::{Request, approval, service};
+use crate::policy::{AskReason, Permit, Verdict};
 use crate::proxy::pipeline::{Generation, RequestContext};
+use crate::proxy::services::Denial;
 
 /// A request that the policy allows, or that the approver has.
 pub(super) struct Permitted(Request, Permit);
@@ -10,7 +11,7 @@ pub(super) struct Permitted(Request, Permit);
 pub(super) async fn judge(
     context: &RequestContext,
     mut request: Request,
-) -> Result<Permitted, Refusal> {
+) -> Result<Permitted, Denial> {
     let permit = match request
         .generation
         .config
@@ -18,8 +19,11 @@ pub(super) async fn judge(
         .judge(request.head.intent())
     {
         Verdict::Allow(permit) => permit,
-        Verdict::Deny(refusal) => return Err(refusal),
-        Verdict::Ask(_) => {
+        Verdict::Deny(refusal) => return Err(refusal.into()),
+        Verdict::Ask(undecided) => {
+            if matches!(undecided.ask_reason(), AskReason::Rule(_)) {
+                Box::pin(service::describe(context, &mut request)).await?;
+            }
             let attrs = request.head.intent().clone();
             let judge = |generation: &Generation| generation.config.policy.judge(&attrs);
             let approved = approval::for_request(context, &mut request, judge);

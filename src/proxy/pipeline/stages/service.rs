@@ -5,7 +5,7 @@ use super::{Request, approval};
 use crate::http::ResponseFilter;
 use crate::policy::Permit;
 use crate::proxy::pipeline::{Generation, RequestContext};
-use crate::proxy::services::{Denial, Exchange, MAX_BODY};
+use crate::proxy::services::{Denial, Exchange, Finding, MAX_BODY, Service};
 
 /// A request that every service of its host has passed, with their filters for its response.
 pub(super) struct Checked(Request, Permit, Vec<ResponseFilter>);
@@ -19,16 +19,7 @@ pub(super) async fn check(
     context.meter.lock().take();
     let mut filters = Vec::new();
     for service in request.generation.services.of(permit.target()) {
-        let exchange = Exchange {
-            head: &mut request.head,
-            body: &mut request.body,
-            limits: context.client.read_limits(MAX_BODY),
-            config: &request.generation.config,
-            subrequests: context,
-        };
-        let mut finding = service.check(exchange).await?;
-        tracing::debug!(id = context.id, "service: passed");
-        context.note(&mut finding);
+        let finding = examine(context, &mut request, &*service).await?;
         if let Some(rule) = &finding.ask {
             let judge = |generation: &Generation| generation.config.policy.ask_about(&permit, rule);
             // The request keeps the generation that checked it, so a reload starts it again.
@@ -41,6 +32,41 @@ pub(super) async fn check(
         filters.extend(finding.response_filter);
     }
     Ok(Checked(request, permit, filters))
+}
+
+/// Finds the operation ahead of an approval, so that the question can show it. It grants nothing.
+pub(super) async fn describe(
+    context: &RequestContext,
+    request: &mut Request,
+) -> Result<(), Denial> {
+    for service in request
+        .generation
+        .services
+        .of(request.head.intent().target())
+    {
+        examine(context, request, &*service).await?;
+    }
+    // A call that waits has used no tokens.
+    context.meter.lock().take();
+    Ok(())
+}
+
+async fn examine(
+    context: &RequestContext,
+    request: &mut Request,
+    service: &dyn Service,
+) -> Result<Finding, Denial> {
+    let exchange = Exchange {
+        head: &mut request.head,
+        body: &mut request.body,
+        limits: context.client.read_limits(MAX_BODY),
+        config: &request.generation.config,
+        subrequests: context,
+    };
+    let mut finding = service.check(exchange).await?;
+    tracing::debug!(id = context.id, "service: passed");
+    context.note(&mut finding);
+    Ok(finding)
 }
 
 impl Checked {

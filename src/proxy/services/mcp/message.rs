@@ -58,3 +58,44 @@ fn name(value: Value<'_>) -> Result<Cow<'_, str>, &'static str> {
         .filter(|name| (1..=MAX_NAME).contains(&name.len()) && name.bytes().all(is_plain))
         .ok_or("the name of a method or a tool is not 1 to 128 letters, digits and `_-./:$`")
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::util::json::Document;
+    use crate::util::json::tests::{documents, seeded};
+
+    const WORDS: &[&str] = &[
+        "method",
+        "params",
+        "name",
+        "Name",
+        "tools/call",
+        "search",
+        "a b",
+    ];
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn every_call_of_a_batch_is_found_or_the_batch_is_refused(
+            batch in prop::collection::vec(prop_oneof![
+                documents(WORDS),
+                documents(WORDS).prop_map(|params| json!({ "method": "tools/call", "params": params })),
+                documents(WORDS).prop_map(|other| json!({ "method": "tools/call", "params": { "name": "search", "arguments": other } })),
+            ], 0..3),
+        ) {
+            let text = json!(batch).to_string();
+            let document = Document::parse(text.as_bytes()).unwrap();
+            if let Ok(found) = messages(document.root()) {
+                let calls = batch.iter().filter(|message| message["method"] == "tools/call");
+                let named = Vec::from_iter(calls.map(|call| call["params"]["name"].clone()));
+                prop_assert_eq!(Vec::from_iter(found.iter().flat_map(|m| &m.tool).map(|tool| json!(tool))), named);
+            }
+        }
+    }
+}

@@ -120,12 +120,20 @@ impl<'a> Search<'a> {
         for item in value.items() {
             self.visit(item, parent, in_tool)?;
         }
+        let kind = (parent == "content")
+            .then(|| value.get("type")?.as_str())
+            .flatten();
+        let is_result = matches!(
+            kind.as_deref(),
+            Some("web_search_result" | "web_fetch_result")
+        );
         for (key, member) in value.members() {
             let key = folded(&key);
             if member.is_null() || member.raw() == "[]" || self.is_data(&key) {
                 continue;
             }
             match key.as_str() {
+                "url" if is_result => {}
                 "tools" if member.is_array() => self.tool_list(member, in_tool)?,
                 "tools" if self.format == Format::Responses => self.tool_changes(member)?,
                 // Gemini takes one object for a list.
@@ -134,7 +142,7 @@ impl<'a> Search<'a> {
                 "model" => self.model(&member.as_str().unwrap_or_default())?,
                 "fallbacks" if !member.is_array() => self.model("default")?,
                 _ => {
-                    let feature = self.feature(&key, member, value, parent, in_tool);
+                    let feature = self.feature(&key, member, parent, in_tool);
                     if let Some(name) = feature {
                         self.require(&HostedTool::named(name))?;
                     }
@@ -158,25 +166,15 @@ impl<'a> Search<'a> {
             )
     }
 
-    /// What `hosted_tools` must name for `object` to have this member.
+    /// What `hosted_tools` must name for a call to have this member.
     fn feature(
         &self,
         key: &str,
         member: Value<'_>,
-        object: Value<'_>,
         parent: &str,
         in_tool: bool,
     ) -> Option<&'static str> {
-        let is_result = || {
-            let kind = object.get("type").and_then(Value::as_str);
-            parent == "content"
-                && matches!(
-                    kind.as_deref(),
-                    Some("web_search_result" | "web_fetch_result")
-                )
-        };
         match key {
-            "url" if is_result() => None,
             _ if key.ends_with("url") || key.ends_with("uri") || key.ends_with("urls") => {
                 self.is_fetched(member).then_some(URL_INPUT)
             }
@@ -319,3 +317,6 @@ fn list_once(list: &mut Vec<String>, name: &str) {
         list.push(name.into());
     }
 }
+
+#[cfg(test)]
+mod tests;

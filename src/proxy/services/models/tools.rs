@@ -41,6 +41,9 @@ const MESSAGES: &[&str] = &[
 ];
 const GEMINI: &[&str] = &["function_declarations", "computer_use"];
 
+/// Each key of a declaration can be a tool to hold in memory. Real ones have a dozen.
+const MAX_MEMBERS: usize = 64;
+
 /// Codex declares these by default, and works without them.
 const DECLARED_BY_DEFAULT: [&str; 2] = ["web_search", "image_generation"];
 
@@ -79,6 +82,9 @@ pub(super) fn hosted(declaration: Value<'_>, format: Format) -> Option<Vec<Hoste
     if !declaration.is_object()
         || declaration.has_case_variant(&["type", "environment", "execution"])
     {
+        return None;
+    }
+    if declaration.members().nth(MAX_MEMBERS).is_some() {
         return None;
     }
     let kind = declaration.get("type").filter(|kind| !kind.is_null());

@@ -171,3 +171,40 @@ impl UsageScanner {
             self.section != b"message" && usage.input_tokens.or(usage.output_tokens).is_some();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::util::json::tests::{documents, seeded};
+
+    const WORDS: &[&str] = &[
+        "usage",
+        "response",
+        "input_tokens",
+        "\"usage\":{",
+        "\\",
+        "}",
+    ];
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn only_the_providers_usage_counts_however_the_stream_is_cut(
+            echoed in documents(WORDS),
+            (input, output) in (0..1_000_000_u64, 0..1_000_000_u64),
+            piece in 1..40_usize,
+        ) {
+            let event = |usage| format!("data: {}\n\n", json!({ "response": { "tools": echoed, "usage": usage } }));
+            let mut scanner = UsageScanner::default();
+            event(json!(null)).as_bytes().chunks(piece).for_each(|bytes| scanner.feed(bytes));
+            prop_assert!(!scanner.seen.is_complete);
+            let last = event(json!({ "input_tokens": input, "output_tokens": output }));
+            last.as_bytes().chunks(piece).for_each(|bytes| scanner.feed(bytes));
+            prop_assert_eq!((scanner.seen.usage, scanner.seen.is_complete), (Tokens { input, output }, true));
+        }
+    }
+}

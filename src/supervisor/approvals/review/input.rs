@@ -40,6 +40,9 @@ impl ReviewInput {
     ) -> Self {
         let covers = match (&asked.retry_of, &asked.subject.path) {
             (Some(_), _) => "this request alone",
+            (None, Some(_)) if asked.subject.operation.is_some() => {
+                "every request with this host, port, method, path and operation, whatever its body"
+            }
             (None, Some(_)) => "every request with this host, port, method and path",
             (None, None) => "every request with this host, port and method",
         };
@@ -133,6 +136,7 @@ fn request(question: &Question<'_>) -> Value {
     };
     let mut request = json!(view);
     request["headers"] = view.head.headers().iter().map(shown).collect();
+    request["operation"] = question.operation.into();
     request["has_body"] = view.head.sends_data().into();
     // The matcher would not find a secret in this second form.
     if let Some(fields) = request.as_object_mut() {
@@ -147,7 +151,15 @@ fn brief(decision: &Value) -> Value {
         other => (key, other.clone()),
     };
     let keys = [
-        "time", "decision", "reason", "detail", "method", "host", "port", "path",
+        "time",
+        "decision",
+        "reason",
+        "detail",
+        "method",
+        "host",
+        "port",
+        "path",
+        "operation",
     ];
     keys.into_iter().map(field).collect::<Value>()
 }

@@ -16,6 +16,7 @@ use store::{Denial, Grant, Saved};
 
 use super::breaker::Breaker;
 use super::{Authority, Subject};
+use crate::proxy::budgets::Spending;
 
 /// One session, for as long as a gate has it.
 pub struct Session {
@@ -35,6 +36,7 @@ struct State {
     /// Each named client has its own, so that one cannot stop review for the rest.
     breakers: BTreeMap<String, Breaker>,
     aliases: Vec<String>,
+    spending: Spending,
     is_unsaved: bool,
 }
 
@@ -62,6 +64,7 @@ impl Session {
             breaker: saved.breaker,
             breakers: saved.breakers,
             aliases: saved.aliases,
+            spending: saved.spending,
             is_unsaved: task.is_some() && task != saved.task,
         };
         Ok(Self::with(id, task.or(saved.task), state, Some(presence)))
@@ -90,6 +93,24 @@ impl Session {
     pub fn touch(&self) {
         if let Some(file) = &*self.presence.lock() {
             let _ = file.set_modified(SystemTime::now());
+        }
+    }
+
+    /// What had been counted against budgets when the session was last saved.
+    pub(crate) fn spending(&self) -> Spending {
+        self.state.lock().spending.clone()
+    }
+
+    /// Saves the counters that have changed. It waits for the disk.
+    pub(crate) fn save_spending(&self, spending: Spending) {
+        let mut state = self.state.lock();
+        let before = state.spending.clone();
+        state.spending.extend(spending);
+        // A gate that cannot keep sessions has said so once.
+        if state.spending != before && self.presence.lock().is_some() {
+            state.is_unsaved = true;
+            drop(state);
+            self.save_or_warn();
         }
     }
 
@@ -151,6 +172,7 @@ impl Session {
         let saved = Saved {
             task: self.task.clone(),
             aliases: state.aliases.clone(),
+            spending: state.spending.clone(),
             breaker: state.breaker.clone(),
             breakers: state.breakers.clone(),
             denials: state.denials.values().cloned().collect(),

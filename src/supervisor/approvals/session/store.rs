@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Authority, Breaker, Subject};
+use crate::proxy::budgets::Spending;
 use crate::util::paths;
 
 #[derive(Serialize, Deserialize)]
@@ -39,6 +40,8 @@ pub(super) struct Saved {
     pub(super) approvals: Vec<Grant>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) denials: Vec<Denial>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) spending: Spending,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -156,6 +159,7 @@ impl Default for Saved {
             breakers: BTreeMap::new(),
             approvals: Vec::new(),
             denials: Vec::new(),
+            spending: Spending::new(),
         }
     }
 }
