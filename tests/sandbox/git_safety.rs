@@ -211,6 +211,17 @@ fn a_folder_that_an_earlier_run_has_listed_is_searched_again_when_it_changes() {
 }
 
 #[test]
+fn only_a_real_folder_of_hooks_is_shared_for_being_named() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.host("mkdir .ssh hooks; touch .ssh/key hooks/pre-commit; git config --global core.hooksPath ~/hooks; git -C project config core.hooksPath ~/.ssh");
+    assert_eq!(
+        fixture.sh("test ! -e ~/.ssh/key; ls ~/hooks"),
+        "pre-commit\n"
+    );
+}
+
+#[test]
 fn a_forged_git_file_does_not_get_another_repository_shared() {
     needs!("git");
     let fixture = cloned();

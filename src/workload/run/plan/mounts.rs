@@ -62,6 +62,15 @@ const NEVER_WRITABLE: [&str; 18] = [
     "/var/spool",
 ];
 
+const COMMON_HOOKS: [&str; 6] = [
+    "commit-msg",
+    "post-checkout",
+    "post-commit",
+    "pre-commit",
+    "pre-push",
+    "prepare-commit-msg",
+];
+
 /// The sandbox has its own.
 const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
@@ -258,6 +267,10 @@ impl Wanted {
             .map(|path| resolve(&path).real);
         let hidden = Vec::from_iter(hidden.filter(|hidden| !real_home.starts_with(hidden)));
         let tools = tools::find(home, &|path| self.is_writable(path));
+        // A parallel run's command may have written `core.hooksPath`, to have any folder shared.
+        let hook_folders = hook_folders
+            .iter()
+            .filter(|folder| COMMON_HOOKS.iter().any(|hook| folder.join(hook).is_file()));
         for path in tools.iter().chain(hook_folders) {
             let resolved = resolve(path);
             let real = &resolved.real;
