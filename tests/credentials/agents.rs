@@ -77,12 +77,10 @@ impl Session {
             saved.contains(&self.issuer.access_token(state.generation)),
             "{saved}"
         );
-        assert!(
-            self.api.command_output().contains("sk-ant-ort01-"),
-            "{}",
-            self.api.command_output()
-        );
-        assert_no_secret(&self.fixture, &self.api.heard.lock().concat());
+        // The command printed the login's file. A side call, as for a title, may have come first.
+        let heard = self.api.heard.lock().concat();
+        assert!(heard.contains("sk-ant-ort01-"));
+        assert_no_secret(&self.fixture, &heard);
         assert_no_surprise(&self.fixture);
     }
 }

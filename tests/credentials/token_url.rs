@@ -88,7 +88,8 @@ impl Lab {
 
     fn issue(&self, request: &Request) -> String {
         let response = self.send(request);
-        let answer: Value = serde_json::from_slice(&response.body).expect(&response.text());
+        let answer: Value = serde_json::from_slice(&response.body)
+            .unwrap_or_else(|_| panic!("{}", response.text()));
         answer["access_token"].as_str().unwrap().into()
     }
 
