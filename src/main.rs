@@ -11,6 +11,7 @@ fn main() -> ExitCode {
 
 /// Makes aws-lc seed itself from the kernel. `build.rs` says how and why.
 #[cfg(wrap_aws_lc)]
+#[allow(unsafe_code)]
 // SAFETY: the name is the linker's for a replacement of an `int (void)`, and nothing else has it.
 #[unsafe(export_name = env!("AWS_LC_WRAPPER"))]
 extern "C" fn use_kernel_entropy() -> std::ffi::c_int {

@@ -2,6 +2,8 @@
 
 // Items that the topics share are plain `pub`: nothing is outside a test binary.
 #![allow(unreachable_pub)]
+// Two helpers make system calls, each with its reason.
+#![allow(unsafe_code)]
 
 mod support;
 #[macro_use]
@@ -11,7 +13,6 @@ mod audit;
 mod commands;
 mod credentials;
 mod layers;
-mod properties;
 mod proxy;
 mod supervisor;
 mod tables;

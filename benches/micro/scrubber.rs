@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use divan::counter::BytesCount;
 use divan::{Bencher, black_box};
-use egressgate::proxy::credentials::{LeakDetector, Scrubber, SecretMatcher};
+use egressgate::internals::{LeakDetector, Scrubber, SecretMatcher};
 
 const SECRETS: [usize; 3] = [1, 4, 16];
 /// A TLS record's worth.

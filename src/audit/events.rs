@@ -152,6 +152,7 @@ pub struct Identity {
 
 /// An `inbound` record: a program on the host connected to a published port.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Inbound {
     pub port: u16,
     /// Its address and port.
@@ -160,6 +161,7 @@ pub struct Inbound {
 
 /// The range of `seq` that a slow reader of the control API did not get. It is never in a log.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Missed {
     pub from: u64,
     pub to: u64,

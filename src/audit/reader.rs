@@ -33,6 +33,7 @@ enum Source<'a> {
 /// Why a line is not a record.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Fault {
     /// The gate was killed, or its disk filled, while it wrote the line.
     #[error("a record that was cut short")]

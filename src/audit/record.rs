@@ -137,6 +137,7 @@ pub struct Usage<'a> {
 /// What a connection carries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Protocol {
     /// Plain HTTP.
     Http,
@@ -152,6 +153,7 @@ pub enum Protocol {
 /// How a connection came in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Ingress {
     /// A request with a whole URL, to the proxy port.
     #[default]

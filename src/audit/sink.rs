@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 /// The log's destination.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Destination {
     /// Standard output.
     Stdout,

@@ -38,6 +38,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::config::ConfigError;
+use crate::proxy::pipeline::StartError;
 
 /// A local egress proxy that enforces sandbox policy
 #[derive(Parser)]
@@ -157,6 +158,8 @@ pub fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("egressgate: {error:#}");
-        ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })
+        let is_config = error.is::<ConfigError>()
+            || matches!(error.downcast_ref(), Some(StartError::Config(_)));
+        ExitCode::from(if is_config { 2 } else { 1 })
     })
 }

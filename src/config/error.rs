@@ -6,6 +6,7 @@ use crate::util::text::{has_no_width, printable};
 
 /// A reason not to start, or not to reload. The command exits 2.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ConfigError {
     /// The file, and the line if there is one.
     pub place: String,

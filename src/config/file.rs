@@ -26,7 +26,7 @@ pub(super) struct File {
     pub(super) network: Network,
     /// Decisions by method and path.
     pub(super) rules: Vec<At<Rule>>,
-    /// Refusals that do not trip `--fail-on-deny`. They change no verdict.
+    /// Refusals that do not trip `--fail-on-deny`. They allow nothing.
     pub(super) expected_refusals: Vec<Expected>,
     /// Git repositories that may be read, and what may be written to them.
     pub(super) repositories: Vec<At<super::repositories::Repositories>>,

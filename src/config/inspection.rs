@@ -13,7 +13,7 @@ use crate::util::program::PinnedProgram;
 
 /// One hook.
 #[derive(Clone, Debug)]
-pub struct HookSpec {
+pub(crate) struct HookSpec {
     /// The name of its table.
     pub name: String,
     /// The methods and paths that pass.

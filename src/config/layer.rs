@@ -34,6 +34,7 @@ pub struct Layer {
 /// The sources of policy, lowest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum LayerKind {
     /// The built-in values.
     Default,

@@ -25,7 +25,7 @@ mod settings;
 mod sources;
 mod stack;
 mod table_rules;
-pub mod trust;
+pub(crate) mod trust;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -39,22 +39,23 @@ pub(crate) use credentials::{
     AWS_VARIABLES, AliasFile, AwsSpec, CredentialFile, CredentialKind, GithubAppSpec,
     MIN_SECRET_LEN, Role, TokenUrl,
 };
-pub use credentials::{CredentialSpec, SecretSource};
+pub(crate) use credentials::{CredentialSpec, SecretSource};
 pub use error::ConfigError;
-pub use inspection::HookSpec;
+pub(crate) use inspection::HookSpec;
 pub use layer::{Layer, LayerKind};
 pub(crate) use mcp::McpServerSpec;
 pub(crate) use models::{Labelled, ModelApi, ModelSettings};
-pub use operation::{
+pub(crate) use operation::{
     AutoReview, Limits, ReviewBackend, ServeSettings, UpstreamProxy, UpstreamSettings,
 };
 pub(crate) use policy_tests::PolicyTest;
 pub(crate) use registries::{BaseUrl, RegistryKind, RegistrySpec};
 pub(crate) use repositories::{ApiWrite, HostRole, RepositorySpec};
-pub use sandbox::SandboxSettings;
+pub(crate) use sandbox::SandboxSettings;
 pub(crate) use sandbox::{InheritEnv, PathGlob};
-pub use settings::{Applies, Setting, applies_live};
-pub use sources::{PRESETS, Sources};
+pub(crate) use settings::{Applies, applies_live};
+pub(crate) use sources::PRESETS;
+pub use sources::Sources;
 
 use crate::policy::Policy;
 use crate::util::program::PinnedProgram;
@@ -69,27 +70,27 @@ pub struct Config {
     pub(crate) repositories: Vec<RepositorySpec>,
     pub(crate) registries: Vec<RegistrySpec>,
     /// The credentials that apply, by name.
-    pub credentials: Vec<CredentialSpec>,
+    pub(crate) credentials: Vec<CredentialSpec>,
     /// The hooks, by name.
-    pub hooks: Vec<HookSpec>,
+    pub(crate) hooks: Vec<HookSpec>,
     /// What happens to a request that nothing allows.
-    pub approval_policy: ApprovalPolicy,
+    pub(crate) approval_policy: ApprovalPolicy,
     /// Who answers when the gate asks.
-    pub reviewer: Reviewer,
+    pub(crate) reviewer: Reviewer,
     /// The automatic reviewer. It is there whenever `reviewer` needs it.
-    pub auto_review: Option<AutoReview>,
+    pub(crate) auto_review: Option<AutoReview>,
     /// How origins are reached.
-    pub upstream: Arc<UpstreamSettings>,
+    pub(crate) upstream: Arc<UpstreamSettings>,
     /// What a workload under `run` can see and change.
-    pub sandbox: SandboxSettings,
+    pub(crate) sandbox: SandboxSettings,
     /// Settings for `serve`.
-    pub serve: ServeSettings,
+    pub(crate) serve: ServeSettings,
     /// Bounds.
-    pub limits: Limits,
+    pub(crate) limits: Limits,
     /// The layers, lowest first.
-    pub layers: Vec<Layer>,
+    pub(crate) layers: Vec<Layer>,
     /// Every program that the gate may run, with the layer that names it.
-    pub programs: Vec<(LayerKind, Arc<PinnedProgram>)>,
+    pub(crate) programs: Vec<(LayerKind, Arc<PinnedProgram>)>,
     /// What the user should know, although the policy is valid.
     pub warnings: Vec<String>,
     pub(crate) models: ModelSettings,
@@ -203,12 +204,12 @@ impl Config {
     }
 
     /// The JSON Schema of a policy file.
-    pub fn schema() -> schemars::Schema {
+    pub(crate) fn schema() -> schemars::Schema {
         schemars::schema_for!(file::File)
     }
 
     /// The files that a workload must not change: policies, programs and trusted roots.
-    pub fn trusted_files(&self) -> impl Iterator<Item = &Path> {
+    pub(crate) fn trusted_files(&self) -> impl Iterator<Item = &Path> {
         let of_clients = self.client_configs().flat_map(|(_, client)| &client.layers);
         let layers = self.layers.iter().chain(of_clients);
         let policies = layers.filter_map(|layer| layer.path.as_deref());
@@ -221,7 +222,7 @@ impl Config {
     }
 
     /// The files that a workload must not read.
-    pub fn secret_files(&self) -> impl Iterator<Item = &Path> {
+    pub(crate) fn secret_files(&self) -> impl Iterator<Item = &Path> {
         let named = self.secret_sources().filter_map(|source| match source {
             SecretSource::File(path) => Some(path.as_path()),
             _ => None,
@@ -230,7 +231,7 @@ impl Config {
     }
 
     /// The sources of every secret: the credentials', the reviewer's key and the proxy token.
-    pub fn secret_sources(&self) -> impl Iterator<Item = &SecretSource> {
+    pub(crate) fn secret_sources(&self) -> impl Iterator<Item = &SecretSource> {
         let api_key = match self.auto_review.as_ref().map(|review| &review.backend) {
             Some(ReviewBackend::Model { api_key, .. }) => api_key.as_ref(),
             _ => None,

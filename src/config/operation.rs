@@ -13,7 +13,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::file::{self, File, Text};
-use super::layer::{Layer, Result};
+use super::layer::Result;
 use super::stack::Stack;
 use super::{ConfigError, Reviewer, SecretSource};
 use crate::policy::{HostIndex, Ports, Target};
@@ -21,7 +21,7 @@ use crate::util::program::PinnedProgram;
 
 /// How origins are reached.
 #[derive(Debug)]
-pub struct UpstreamSettings {
+pub(crate) struct UpstreamSettings {
     /// A proxy for all traffic.
     pub proxy: Option<UpstreamProxy>,
     /// DNS servers. Empty means the system's.
@@ -34,7 +34,7 @@ pub struct UpstreamSettings {
 
 /// An HTTP proxy between the gate and origins.
 #[derive(Debug)]
-pub struct UpstreamProxy {
+pub(crate) struct UpstreamProxy {
     /// Where it listens.
     pub target: Target,
     /// Whether the gate speaks TLS to it.
@@ -47,7 +47,7 @@ pub struct UpstreamProxy {
 
 /// `[auto_review]`.
 #[derive(Clone, Debug)]
-pub struct AutoReview {
+pub(crate) struct AutoReview {
     /// Who reviews.
     pub backend: ReviewBackend,
     /// Text to add to the built-in policy: the managed `guardian_policy_config`, or else the user's.
@@ -58,7 +58,7 @@ pub struct AutoReview {
 
 /// The automatic reviewer.
 #[derive(Clone, Debug)]
-pub enum ReviewBackend {
+pub(crate) enum ReviewBackend {
     /// A model behind an OpenAI-compatible endpoint.
     Model {
         /// The endpoint.
@@ -74,7 +74,7 @@ pub enum ReviewBackend {
 
 /// `[serve]`, and the CA of `[tls]`.
 #[derive(Clone, Debug)]
-pub struct ServeSettings {
+pub(crate) struct ServeSettings {
     /// Where clients may connect from. Empty means anywhere.
     pub allowed_clients: Vec<IpNet>,
     /// The password that clients must give.
@@ -89,7 +89,7 @@ pub struct ServeSettings {
 
 /// `[limits]`.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub(crate) struct Limits {
     /// Client connections at once.
     pub max_connections: usize,
     /// The memory of the whole gate, in bytes.

@@ -47,7 +47,7 @@ pub(crate) enum InheritEnv {
 
 /// `[sandbox]`, with absolute paths.
 #[derive(Clone, Debug, Default)]
-pub struct SandboxSettings {
+pub(crate) struct SandboxSettings {
     pub(crate) visible_paths: Vec<PathBuf>,
     pub(crate) writable_paths: Vec<PathBuf>,
     pub(crate) hidden_paths: Vec<PathGlob>,

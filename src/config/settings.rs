@@ -264,7 +264,7 @@ fn is_cumulative(key: &str) -> bool {
 /// Whether a reload applies a change to the setting `key`, such as `network.mode`.
 ///
 /// Under `run`, the workload also needs a restart to be given a new credential's alias.
-pub fn applies_live(key: &str) -> bool {
+pub(crate) fn applies_live(key: &str) -> bool {
     !(key.starts_with("sandbox.")
         || matches!(
             key,

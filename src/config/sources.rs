@@ -10,7 +10,7 @@ use super::{ApprovalPolicy, Config, ConfigError};
 use crate::util::paths;
 
 /// The built-in presets: their names and their TOML.
-pub const PRESETS: [(&str, &str); 5] = [
+pub(crate) const PRESETS: [(&str, &str); 5] = [
     ("claude", include_str!("../../config/presets/claude.toml")),
     ("codex", include_str!("../../config/presets/codex.toml")),
     ("gemini", include_str!("../../config/presets/gemini.toml")),
@@ -21,19 +21,20 @@ pub const PRESETS: [(&str, &str); 5] = [
 const DEFAULTS: &str = include_str!("../../config/defaults.toml");
 
 /// Where a policy comes from. Loading it again gives today's files with the same flags.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "cli", derive(clap::Args))]
 pub struct Sources {
     /// The policy file, in place of the user's and the project's
-    #[arg(long, value_name = "FILE")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE"))]
     pub config: Option<PathBuf>,
     /// Allow this host as well
-    #[arg(long, value_name = "HOST")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "HOST"))]
     pub allow: Vec<String>,
     /// Add a built-in policy: codex, claude, gemini, openai or github
-    #[arg(long = "preset", value_name = "NAME")]
+    #[cfg_attr(feature = "cli", arg(long = "preset", value_name = "NAME"))]
     pub presets: Vec<String>,
     /// Overrides the files' `approval_policy`, as far as the managed policy lets it.
-    #[arg(skip)]
+    #[cfg_attr(feature = "cli", arg(skip))]
     pub approval_policy: Option<ApprovalPolicy>,
 }
 
@@ -53,7 +54,7 @@ impl Sources {
     }
 
     /// As [`load`](Self::load), for showing a project's file to the user. Never enforce the result.
-    pub fn load_untrusted(&self) -> Result<Config> {
+    pub(crate) fn load_untrusted(&self) -> Result<Config> {
         Config::from_layers(self.layers(paths::MANAGED_POLICY.as_ref())?)
     }
 

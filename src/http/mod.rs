@@ -35,4 +35,4 @@ pub(crate) use slow_start::SlowStart;
 pub(crate) use target::TargetEscaper;
 pub(crate) use upload::{Upload, UploadMonitor};
 pub(crate) use websocket::MAX_CONTROL_PAYLOAD;
-pub use websocket::{BadFrame, Chunk, FrameReader};
+pub(crate) use websocket::{Chunk, FrameReader};

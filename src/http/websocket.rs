@@ -2,14 +2,14 @@
 
 /// Splits one direction of a WebSocket into unmasked pieces.
 #[derive(Default)]
-pub struct FrameReader {
+pub(crate) struct FrameReader {
     header: Vec<u8>,
     frame: Option<Open>,
 }
 
 /// Some of one frame's payload.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Chunk {
+pub(crate) struct Chunk {
     /// The frame's opcode. 0 continues a message, and 8 and above are control frames.
     pub opcode: u8,
     /// The payload, unmasked.
@@ -21,7 +21,7 @@ pub struct Chunk {
 /// A frame that is compressed or malformed.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a WebSocket frame is compressed or malformed")]
-pub struct BadFrame;
+pub(crate) struct BadFrame;
 
 struct Open {
     opcode: u8,
@@ -37,7 +37,7 @@ pub(crate) const MAX_CONTROL_PAYLOAD: usize = 125;
 impl FrameReader {
     /// Takes bytes from the front of `input` and returns the next piece, or `None` once `input`
     /// is used up. Only a frame's first piece has its opcode if it is a data frame.
-    pub fn next(&mut self, input: &mut &[u8]) -> Result<Option<Chunk>, BadFrame> {
+    pub(crate) fn next(&mut self, input: &mut &[u8]) -> Result<Option<Chunk>, BadFrame> {
         while self.frame.is_none() {
             let Some(&byte) = input.split_off_first() else {
                 return Ok(None);
@@ -79,12 +79,12 @@ impl Chunk {
     pub(crate) const TEXT: u8 = 1;
 
     /// Whether it belongs to a close, ping or pong frame.
-    pub fn is_control(&self) -> bool {
+    pub(crate) fn is_control(&self) -> bool {
         self.opcode >= 8
     }
 
     /// Appends the piece as one unmasked frame, as a server sends it.
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
         self.write_header(out);
         out.extend_from_slice(&self.payload);
     }

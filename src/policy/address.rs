@@ -6,7 +6,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 /// How far an address may be trusted to lead outside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AddressClass {
+pub(crate) enum AddressClass {
     /// On the internet.
     Public,
     /// Loopback, private, link-local, reserved, multicast, or this machine's own.
@@ -63,7 +63,7 @@ const METADATA: [IpAddr; 11] = [
 
 impl AddressClass {
     /// Classifies `ip`, or the IPv4 address that it carries.
-    pub fn of(ip: IpAddr) -> Self {
+    pub(crate) fn of(ip: IpAddr) -> Self {
         match unwrapped(ip) {
             ip if METADATA.contains(&ip) => Self::Metadata,
             IpAddr::V4(ip) if PRIVATE_V4.iter().any(|net| net.contains(&ip)) => Self::Private,

@@ -18,17 +18,18 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-pub use address::AddressClass;
+pub(crate) use address::AddressClass;
 pub(crate) use grant::Grant;
 pub use host::{BadTarget, Host, Name, Target};
 pub(crate) use name::NamePattern;
 pub(crate) use observe::Enforcement;
-pub use path::{BadPath, PathPattern, Readings};
-pub use pattern::{BadPattern, HostIndex, HostPattern, Ports, Scope};
+pub(crate) use path::{PathPattern, Readings};
+pub(crate) use pattern::{HostIndex, HostPattern, Ports, Scope};
 pub(crate) use probe::Probe;
 pub use refusal::{Reason, Refusal};
+pub(crate) use request::Filter;
 pub(crate) use request::Override;
-pub use request::{Filter, RequestAttrs};
+pub use request::RequestAttrs;
 pub use verdict::{Admission, AskReason, Permit, Undecided, Verdict};
 pub(crate) use wildcard::Wildcards;
 
@@ -65,7 +66,7 @@ pub struct Policy {
 
 /// One item of `allowed_domains`, `denied_domains` or `tunnel_domains`.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub(crate) struct Entry {
     /// The list that it is in.
     pub list: List,
     /// The hosts that it covers.
@@ -78,7 +79,7 @@ pub struct Entry {
 
 /// The lists of hosts in `[network]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum List {
+pub(crate) enum List {
     /// `allowed_domains`.
     Allowed,
     /// `denied_domains`.
@@ -89,7 +90,7 @@ pub enum List {
 
 /// One `[[rules]]` table.
 #[derive(Clone, Debug)]
-pub struct Rule {
+pub(crate) struct Rule {
     /// The hosts that it covers.
     pub hosts: Vec<HostPattern>,
     /// The requests that it covers.
@@ -119,7 +120,7 @@ pub struct Rule {
     schemars::JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
-pub enum Action {
+pub(crate) enum Action {
     /// Let the request through.
     Allow,
     /// Hold the request for approval.
@@ -155,22 +156,22 @@ impl Policy {
     }
 
     /// The items of the three lists of hosts.
-    pub fn entries(&self) -> &[Entry] {
+    pub(crate) fn entries(&self) -> &[Entry] {
         &self.entries
     }
 
     /// The rules.
-    pub fn rules(&self) -> &[Rule] {
+    pub(crate) fn rules(&self) -> &[Rule] {
         &self.rules
     }
 
     /// Whether `mode = "limited"` is in force.
-    pub fn is_limited(&self) -> bool {
+    pub(crate) fn is_limited(&self) -> bool {
         self.limited
     }
 
     /// The ports that entries and rules name, with 80 and 443.
-    pub fn ports(&self) -> std::collections::BTreeSet<u16> {
+    pub(crate) fn ports(&self) -> std::collections::BTreeSet<u16> {
         let listed = self.entries.iter().map(|entry| &entry.pattern);
         let ruled = self.rules.iter().flat_map(|rule| &rule.hosts);
         let named = listed
@@ -183,14 +184,14 @@ impl Policy {
     }
 
     /// Whether `[[expected_refusals]]` foresees a refusal of this request, or of a bare connection.
-    pub fn expects_refusal(&self, target: &Target, request: Option<&RequestAttrs>) -> bool {
+    pub(crate) fn expects_refusal(&self, target: &Target, request: Option<&RequestAttrs>) -> bool {
         (self.parts())
             .flat_map(|part| part.expected_refusals.matches(target))
             .any(|filter| request.map_or(filter.is_open(), |i| filter.surely_matches(i)))
     }
 
     /// Checks one address that a permitted host led to. `is_own` says that this machine has it.
-    pub fn vet(&self, permit: &Permit, ip: IpAddr, is_own: bool) -> Result<(), Refusal> {
+    pub(crate) fn vet(&self, permit: &Permit, ip: IpAddr, is_own: bool) -> Result<(), Refusal> {
         let target = permit.target();
         let literal = Target {
             host: address::unwrapped(ip).into(),

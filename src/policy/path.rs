@@ -7,14 +7,14 @@ use percent_encoding::percent_decode;
 
 /// A pattern such as `/acme/*/info/refs`, where `*` stays in a segment and `**` is any number of them.
 #[derive(Clone, Debug)]
-pub struct PathPattern {
+pub(crate) struct PathPattern {
     text: String,
     readings: Vec<Segments>,
 }
 
 /// Why some text is not a path pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadPath {
+pub(crate) enum BadPath {
     /// It does not start with `/`.
     #[error("a path starts with /")]
     Relative,
@@ -31,7 +31,7 @@ pub enum BadPath {
 
 /// What servers may take a request's path to mean.
 #[derive(Clone, Debug)]
-pub enum Readings {
+pub(crate) enum Readings {
     /// These, the plainest first.
     Known(Vec<Segments>),
     /// Anything at all: the path climbs with `..`, or is too deep or encoded to understand.
@@ -49,7 +49,7 @@ const MAX_ENCODED_LEN: usize = 8 << 10;
 
 impl PathPattern {
     /// Reads a pattern.
-    pub fn parse(text: &str) -> Result<Self, BadPath> {
+    pub(crate) fn parse(text: &str) -> Result<Self, BadPath> {
         let text = text.trim();
         if !text.starts_with('/') {
             return Err(BadPath::Relative);
@@ -73,12 +73,12 @@ impl PathPattern {
     }
 
     /// The pattern as it was written.
-    pub fn as_str(&self) -> &str {
+    pub(crate) fn as_str(&self) -> &str {
         &self.text
     }
 
     /// Whether the path matches however a server reads it.
-    pub fn surely_matches(&self, path: &Readings) -> bool {
+    pub(crate) fn surely_matches(&self, path: &Readings) -> bool {
         let Readings::Known(readings) = path else {
             return self.text == "/**";
         };
@@ -91,7 +91,7 @@ impl PathPattern {
     }
 
     /// Whether some server might read the path as a match. Some ignore case and a final slash.
-    pub fn may_match(&self, path: &Readings) -> bool {
+    pub(crate) fn may_match(&self, path: &Readings) -> bool {
         let Readings::Known(readings) = path else {
             return true;
         };
@@ -106,7 +106,7 @@ impl PathPattern {
 
 impl Readings {
     /// The readings of a path as it stands in a request.
-    pub fn of(path: &str) -> Self {
+    pub(crate) fn of(path: &str) -> Self {
         let Some(path) = path.strip_prefix('/') else {
             return Self::Unknown;
         };

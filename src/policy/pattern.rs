@@ -8,7 +8,7 @@ use super::host::{BadTarget, Host, Name, Target, parse_port, split_port};
 
 /// An entry such as `example.com`, `*.example.com:8443` or `*`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct HostPattern {
+pub(crate) struct HostPattern {
     /// The hosts that it covers.
     pub scope: Scope,
     /// The ports that it covers.
@@ -17,7 +17,7 @@ pub struct HostPattern {
 
 /// The hosts that a pattern covers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Scope {
+pub(crate) enum Scope {
     /// One host.
     Exact(Host),
     /// `*.x`: subdomains at any depth.
@@ -30,7 +30,7 @@ pub enum Scope {
 
 /// The ports that a pattern covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Ports {
+pub(crate) enum Ports {
     /// 80 and 443.
     Web,
     /// One port.
@@ -41,7 +41,7 @@ pub enum Ports {
 
 /// Why some text is not a pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadPattern {
+pub(crate) enum BadPattern {
     /// The host or port is malformed.
     #[error(transparent)]
     Target(#[from] BadTarget),
@@ -61,7 +61,7 @@ pub enum BadPattern {
 
 impl HostPattern {
     /// Reads an entry. One with no port gets `unstated`.
-    pub fn parse(text: &str, unstated: Ports) -> Result<Self, BadPattern> {
+    pub(crate) fn parse(text: &str, unstated: Ports) -> Result<Self, BadPattern> {
         let text = text.trim();
         let authority = match text.split_once("://") {
             None => text,
@@ -97,12 +97,12 @@ impl HostPattern {
     }
 
     /// Whether the pattern covers `target`.
-    pub fn matches(&self, target: &Target) -> bool {
+    pub(crate) fn matches(&self, target: &Target) -> bool {
         self.ports.contains(target.port) && self.scope.contains(&target.host)
     }
 
     /// Whether the pattern names one host.
-    pub fn is_exact(&self) -> bool {
+    pub(crate) fn is_exact(&self) -> bool {
         matches!(self.scope, Scope::Exact(_))
     }
 }
@@ -125,7 +125,7 @@ impl fmt::Display for HostPattern {
 
 impl Scope {
     /// Whether the scope covers `host`.
-    pub fn contains(&self, host: &Host) -> bool {
+    pub(crate) fn contains(&self, host: &Host) -> bool {
         let is_below = |name: &Name, top: &Name| name.parents().any(|p| p == top.as_str());
         match (self, host) {
             (Self::Any, _) => true,
@@ -153,7 +153,7 @@ impl Scope {
 
 impl Ports {
     /// Whether `port` is one of these.
-    pub fn contains(self, port: u16) -> bool {
+    pub(crate) fn contains(self, port: u16) -> bool {
         match self {
             Self::Web => port == 80 || port == 443,
             Self::One(one) => port == one,
@@ -162,7 +162,7 @@ impl Ports {
     }
 
     /// Whether some port is in both.
-    pub fn overlaps(self, other: Self) -> bool {
+    pub(crate) fn overlaps(self, other: Self) -> bool {
         match (self, other) {
             (Self::One(port), ports) | (ports, Self::One(port)) => ports.contains(port),
             _ => true,
@@ -172,7 +172,7 @@ impl Ports {
 
 /// Values filed under host patterns. A lookup costs one hash for each label of the name.
 #[derive(Debug)]
-pub struct HostIndex<T> {
+pub(crate) struct HostIndex<T> {
     exact: HashMap<Host, Vec<(Ports, T)>>,
     below: HashMap<Name, Vec<(Ports, T)>>,
     any: Vec<(Ports, T)>,
@@ -190,7 +190,7 @@ impl<T> Default for HostIndex<T> {
 
 impl<T: Clone> HostIndex<T> {
     /// Files `value` under `pattern`.
-    pub fn insert(&mut self, pattern: &HostPattern, value: T) {
+    pub(crate) fn insert(&mut self, pattern: &HostPattern, value: T) {
         let entry = (pattern.ports, value);
         let single = || Vec::with_capacity(1);
         if let Scope::Tree(name) = &pattern.scope {
@@ -208,14 +208,14 @@ impl<T: Clone> HostIndex<T> {
     }
 
     /// The values whose patterns cover `target`, the most specific first.
-    pub fn matches<'a>(&'a self, target: &Target) -> impl Iterator<Item = &'a T> {
+    pub(crate) fn matches<'a>(&'a self, target: &Target) -> impl Iterator<Item = &'a T> {
         self.on_any_port(&target.host)
             .filter(|(ports, _)| ports.contains(target.port))
             .map(|(_, value)| value)
     }
 
     /// Whether any pattern covers `target`.
-    pub fn covers(&self, target: &Target) -> bool {
+    pub(crate) fn covers(&self, target: &Target) -> bool {
         self.matches(target).next().is_some()
     }
 

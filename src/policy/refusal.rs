@@ -9,6 +9,7 @@ use crate::util::text::{clipped, printable};
 
 /// The gate's decision not to send something.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Refusal {
     /// The reason, as headers and the log name it.
     pub reason: Reason,
@@ -20,6 +21,7 @@ pub struct Refusal {
 
 /// The kinds of refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::VariantArray)]
+#[non_exhaustive]
 pub enum Reason {
     /// Nothing allows the request.
     NotAllowed,
@@ -102,7 +104,7 @@ impl Refusal {
     }
 
     /// What the workload reads. `subject` says what was refused.
-    pub fn words(&self, subject: &str) -> String {
+    pub(crate) fn words(&self, subject: &str) -> String {
         let advice = match self.reason.status() {
             StatusCode::BAD_REQUEST => "The request was not sent. Correct it and try again.",
             StatusCode::SERVICE_UNAVAILABLE => "The request was not sent. Try again later.",
@@ -174,7 +176,7 @@ impl Reason {
     }
 
     /// The value of `x-proxy-error` that Codex understands, where one fits.
-    pub fn codex_error(self) -> Option<&'static str> {
+    pub(crate) fn codex_error(self) -> Option<&'static str> {
         match self {
             Self::NotAllowed => Some("blocked-by-allowlist"),
             Self::Denied => Some("blocked-by-denylist"),
@@ -187,7 +189,7 @@ impl Reason {
     }
 
     /// The SOCKS5 reply code: "general failure", or "not allowed by ruleset".
-    pub fn socks_reply(self) -> u8 {
+    pub(crate) fn socks_reply(self) -> u8 {
         if self.status().is_server_error() {
             1
         } else {

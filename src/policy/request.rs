@@ -22,7 +22,7 @@ pub struct RequestAttrs {
 
 /// Methods and paths. An empty list stands for all of them.
 #[derive(Clone, Debug, Default)]
-pub struct Filter {
+pub(crate) struct Filter {
     /// Methods, in upper case.
     pub methods: Vec<Method>,
     /// Path patterns.
@@ -105,7 +105,7 @@ impl RequestAttrs {
     }
 
     /// What servers may take the path to mean.
-    pub fn readings(&self) -> &Readings {
+    pub(crate) fn readings(&self) -> &Readings {
         self.readings.get_or_init(|| Readings::of(self.path()))
     }
 
@@ -120,19 +120,19 @@ impl RequestAttrs {
 
 impl Filter {
     /// Whether the request passes however a server reads it. Grants use this.
-    pub fn surely_matches(&self, intent: &RequestAttrs) -> bool {
+    pub(crate) fn surely_matches(&self, intent: &RequestAttrs) -> bool {
         intent.methods().all(|method| self.has_method(method))
             && self.has_path(|pattern| pattern.surely_matches(intent.readings()))
     }
 
     /// Whether some server might read the request as a match. Denials use this.
-    pub fn may_match(&self, intent: &RequestAttrs) -> bool {
+    pub(crate) fn may_match(&self, intent: &RequestAttrs) -> bool {
         intent.methods().any(|method| self.has_method(method))
             && self.has_path(|pattern| pattern.may_match(intent.readings()))
     }
 
     /// Whether every request passes.
-    pub fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.methods.is_empty() && self.paths.is_empty()
     }
 

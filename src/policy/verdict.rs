@@ -41,6 +41,7 @@ pub struct Undecided {
 
 /// Why the policy asks.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum AskReason {
     /// Nothing allows any request to the host.
     UnlistedHost,

@@ -1,10 +1,10 @@
 //! The proxy. `ingress` accepts connections and feeds `pipeline`, which uses the rest.
 
 pub(crate) mod budgets;
-pub mod credentials;
-pub mod hooks;
-pub mod ingress;
-pub mod pipeline;
+pub(crate) mod credentials;
+pub(crate) mod hooks;
+pub(crate) mod ingress;
+pub(crate) mod pipeline;
 pub(crate) mod services;
-pub mod tls;
+pub(crate) mod tls;
 mod upstream;

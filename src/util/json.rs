@@ -9,12 +9,12 @@ use std::borrow::Cow;
 use serde::de::IgnoredAny;
 
 /// The deepest nesting of arrays and objects.
-pub const MAX_DEPTH: usize = 128;
+pub(crate) const MAX_DEPTH: usize = 128;
 /// The most keys and values in one document. Their index takes 48 MiB.
-pub const MAX_VALUES: usize = 4 << 20;
+pub(crate) const MAX_VALUES: usize = 4 << 20;
 
 /// A JSON text with no duplicate keys, within the limits.
-pub struct Document<'a> {
+pub(crate) struct Document<'a> {
     text: &'a str,
     /// Every key and value, in the order of the text.
     nodes: Vec<Node>,
@@ -22,14 +22,14 @@ pub struct Document<'a> {
 
 /// One value of a [`Document`].
 #[derive(Clone, Copy)]
-pub struct Value<'a> {
+pub(crate) struct Value<'a> {
     document: &'a Document<'a>,
     index: usize,
 }
 
 /// Why a text was refused, as a clause. It quotes nothing from the text.
 #[derive(Debug, thiserror::Error)]
-pub enum BadJson {
+pub(crate) enum BadJson {
     /// It is not UTF-8.
     #[error("it is not UTF-8")]
     Encoding,
@@ -57,7 +57,7 @@ struct Node {
 
 impl<'a> Document<'a> {
     /// Reads exactly one value, with nothing but white space around it.
-    pub fn parse(bytes: &'a [u8]) -> Result<Self, BadJson> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, BadJson> {
         u32::try_from(bytes.len()).map_err(|_| BadJson::TooLarge)?;
         let text = str::from_utf8(bytes).map_err(|_| BadJson::Encoding)?;
         serde_json::from_str::<IgnoredAny>(text)?;
@@ -68,7 +68,7 @@ impl<'a> Document<'a> {
     }
 
     /// The outermost value.
-    pub fn root(&self) -> Value<'_> {
+    pub(crate) fn root(&self) -> Value<'_> {
         Value {
             document: self,
             index: 0,
@@ -76,7 +76,7 @@ impl<'a> Document<'a> {
     }
 
     /// The text, with each of these values replaced by other JSON. An edit inside another is ignored.
-    pub fn replacing(&self, mut edits: Vec<(Value<'_>, String)>) -> String {
+    pub(crate) fn replacing(&self, mut edits: Vec<(Value<'_>, String)>) -> String {
         edits.sort_by_key(|(value, _)| value.index);
         let (mut text, mut copied) = (String::with_capacity(self.text.len()), 0);
         for (value, replacement) in &edits {
@@ -110,55 +110,50 @@ impl<'a> Document<'a> {
 
 impl<'a> Value<'a> {
     /// The value as it is written.
-    pub fn raw(self) -> &'a str {
+    pub(crate) fn raw(self) -> &'a str {
         &self.document.text[self.node().start as usize..self.node().end as usize]
     }
 
     /// Whether it is an object.
-    pub fn is_object(self) -> bool {
+    pub(crate) fn is_object(self) -> bool {
         self.raw().starts_with('{')
     }
 
     /// Whether it is an array.
-    pub fn is_array(self) -> bool {
+    pub(crate) fn is_array(self) -> bool {
         self.raw().starts_with('[')
     }
 
     /// Whether it is `null`.
-    pub fn is_null(self) -> bool {
+    pub(crate) fn is_null(self) -> bool {
         self.raw() == "null"
     }
 
     /// The text of a string. `None` for any other value, and for a string with half a surrogate pair.
-    pub fn as_str(self) -> Option<Cow<'a, str>> {
+    pub(crate) fn as_str(self) -> Option<Cow<'a, str>> {
         let is_string = self.raw().starts_with('"');
         is_string.then(|| unquoted(self.raw()).ok()).flatten()
     }
 
-    /// A number that is written as digits alone.
-    pub fn as_u64(self) -> Option<u64> {
-        self.raw().parse().ok()
-    }
-
     /// The items of an array. Any other value has none.
-    pub fn items(self) -> impl Iterator<Item = Self> {
+    pub(crate) fn items(self) -> impl Iterator<Item = Self> {
         self.children().take_while(move |_| self.is_array())
     }
 
     /// The keys and values of an object. Any other value has none.
-    pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
+    pub(crate) fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
         let mut children = self.children().take_while(move |_| self.is_object());
         std::iter::from_fn(move || Some((children.next()?.as_str()?, children.next()?)))
     }
 
     /// The member with exactly this key.
-    pub fn get(self, key: &str) -> Option<Self> {
+    pub(crate) fn get(self, key: &str) -> Option<Self> {
         self.members()
             .find_map(|(name, value)| (name == key).then_some(value))
     }
 
     /// Whether some key differs from one of `keys` only in case. Go's parser takes the two for one.
-    pub fn has_case_variant(self, keys: &[&str]) -> bool {
+    pub(crate) fn has_case_variant(self, keys: &[&str]) -> bool {
         // By way of upper case, so that the long s folds to `s`, as the Kelvin sign does to `k`.
         fn folded(key: &str) -> impl Iterator<Item = char> {
             (key.chars().flat_map(char::to_uppercase)).flat_map(char::to_lowercase)

@@ -2,14 +2,14 @@
 
 pub(crate) mod document;
 pub(crate) mod git_config;
-pub mod json;
+pub(crate) mod json;
 pub(crate) mod links;
-pub mod paths;
-pub mod program;
+pub(crate) mod paths;
+pub(crate) mod program;
 pub(crate) mod project;
 pub(crate) mod secrets;
 pub(crate) mod temporary;
-pub mod text;
+pub(crate) mod text;
 
 use rand::seq::IndexedRandom;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

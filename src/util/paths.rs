@@ -6,33 +6,33 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 /// The administrator's policy, which is above every other layer.
-pub const MANAGED_POLICY: &str = "/etc/egressgate/requirements.toml";
+pub(crate) const MANAGED_POLICY: &str = "/etc/egressgate/requirements.toml";
 
 /// A project's policy, in the working folder.
-pub const PROJECT_POLICY: &str = "egressgate.toml";
+pub(crate) const PROJECT_POLICY: &str = "egressgate.toml";
 
 /// `$XDG_CONFIG_HOME/egressgate`.
-pub fn config_dir() -> io::Result<PathBuf> {
+pub(crate) fn config_dir() -> io::Result<PathBuf> {
     xdg_dir("XDG_CONFIG_HOME", ".config")
 }
 
 /// The user's own policy file.
-pub fn user_policy() -> io::Result<PathBuf> {
+pub(crate) fn user_policy() -> io::Result<PathBuf> {
     Ok(config_dir()?.join("config.toml"))
 }
 
 /// `$XDG_STATE_HOME/egressgate`, which may not exist yet.
-pub fn state_dir() -> io::Result<PathBuf> {
+pub(crate) fn state_dir() -> io::Result<PathBuf> {
     xdg_dir("XDG_STATE_HOME", ".local/state")
 }
 
 /// Makes `dir`, and any missing parent, for the owner alone.
-pub fn create_private_dir(dir: &Path) -> io::Result<()> {
+pub(crate) fn create_private_dir(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
 /// Replaces `path` in one step, so that a reader or a crash never finds half a file.
-pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+pub(crate) fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     draft.write_all(contents)?;

@@ -19,14 +19,14 @@ use tokio::process::{Child, Command};
 
 /// A command line whose files are pinned.
 #[derive(Debug)]
-pub struct PinnedProgram {
+pub(crate) struct PinnedProgram {
     written: Vec<String>,
     arguments: Vec<Argument>,
 }
 
 /// A pinned program that is ready to run, in a private folder.
 #[derive(Debug)]
-pub struct Program {
+pub(crate) struct Program {
     pinned: Arc<PinnedProgram>,
     argv: Vec<OsString>,
     folder: TempDir,
@@ -106,12 +106,12 @@ impl PinnedProgram {
     }
 
     /// The command as the policy has it.
-    pub fn command(&self) -> &[String] {
+    pub(crate) fn command(&self) -> &[String] {
         &self.written
     }
 
     /// The files that it runs.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
         self.arguments.iter().filter_map(|argument| match argument {
             Argument::Copied { path, .. } | Argument::Installed { path, .. } => {
                 Some(path.as_path())
@@ -121,7 +121,7 @@ impl PinnedProgram {
     }
 
     /// Each of the project's own files, with the SHA-256 of the bytes that will run.
-    pub fn digests(&self) -> impl Iterator<Item = (&Path, String)> {
+    pub(crate) fn digests(&self) -> impl Iterator<Item = (&Path, String)> {
         self.arguments.iter().filter_map(|argument| match argument {
             Argument::Copied { path, contents } => Some((
                 path.as_path(),
@@ -132,7 +132,7 @@ impl PinnedProgram {
     }
 
     /// A file that is no longer what was pinned, if there is one.
-    pub fn changed_file(&self) -> Option<&Path> {
+    pub(crate) fn changed_file(&self) -> Option<&Path> {
         self.arguments.iter().find_map(|argument| match argument {
             Argument::Copied { path, contents } => {
                 (!fs::read(path).is_ok_and(|now| now == *contents)).then_some(path.as_path())
@@ -144,7 +144,7 @@ impl PinnedProgram {
 
 impl Program {
     /// Writes the private copies, under the state folder, which a sandboxed workload cannot see.
-    pub fn install(pinned: &Arc<PinnedProgram>) -> io::Result<Self> {
+    pub(crate) fn install(pinned: &Arc<PinnedProgram>) -> io::Result<Self> {
         let parent = crate::util::paths::state_dir()?.join("programs");
         crate::util::paths::create_private_dir(&parent)?;
         let folder = TempDir::new_in(parent)?;

@@ -7,12 +7,12 @@ use std::path::Path;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// Reads a text file, with or without a byte order mark.
-pub fn read_file(path: &Path) -> io::Result<String> {
+pub(crate) fn read_file(path: &Path) -> io::Result<String> {
     read_file_within(path, MAX_FILE_BYTES)
 }
 
 /// The same, with another limit. A device or a pipe has no length to ask for, and may never end.
-pub fn read_file_within(path: &Path, limit: u64) -> io::Result<String> {
+pub(crate) fn read_file_within(path: &Path, limit: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?
         .take(limit + 1)
@@ -30,7 +30,7 @@ pub fn read_file_within(path: &Path, limit: u64) -> io::Result<String> {
 }
 
 /// Reads a PEM file, which may have been indented where it was pasted from.
-pub fn read_pem(path: &Path) -> io::Result<String> {
+pub(crate) fn read_pem(path: &Path) -> io::Result<String> {
     Ok(read_file(path)?
         .lines()
         .flat_map(|line| [line.trim(), "\n"])
@@ -38,7 +38,7 @@ pub fn read_pem(path: &Path) -> io::Result<String> {
 }
 
 /// Escapes whatever a terminal would act on, and whatever would reorder or break the line.
-pub fn printable(text: &str) -> Cow<'_, str> {
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     if !text.chars().any(is_active) {
         return text.into();
     }
@@ -54,7 +54,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// The same JSON, with nothing left unescaped that [`printable`] would escape.
-pub fn printable_json(json: &str) -> String {
+pub(crate) fn printable_json(json: &str) -> String {
     let escape = |c: char| match is_active(c) {
         true => format!("\\u{:04x}", u32::from(c)),
         false => c.into(),
@@ -63,19 +63,19 @@ pub fn printable_json(json: &str) -> String {
 }
 
 /// At most `limit` bytes from the start of `text`.
-pub fn clipped(text: &str, limit: usize) -> &str {
+pub(crate) fn clipped(text: &str, limit: usize) -> &str {
     &text[..text.floor_char_boundary(limit)]
 }
 
 /// An error and its causes, on one line.
-pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut causes: Vec<String> = anyhow::Chain::new(error).map(|e| e.to_string()).collect();
     causes.dedup();
     causes.join(": ")
 }
 
 /// Whether `c` is a byte order mark, or another of the characters that are copied along unseen.
-pub fn has_no_width(c: char) -> bool {
+pub(crate) fn has_no_width(c: char) -> bool {
     matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{2060}')
 }
 

@@ -1,5 +1,5 @@
 //! What a workload is given so that it uses the gate: its variables and files.
 
-pub mod env;
+pub(crate) mod env;
 pub(crate) mod run;
-pub mod sidecar;
+pub(crate) mod sidecar;

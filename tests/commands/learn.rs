@@ -289,7 +289,7 @@ fn the_managed_policy_is_obeyed_and_not_copied() {
     std::fs::create_dir("/etc/egressgate").unwrap();
     let home = crate::support::Home::new();
     let learn = |managed: &str| {
-        std::fs::write(egressgate::util::paths::MANAGED_POLICY, managed).unwrap();
+        std::fs::write("/etc/egressgate/requirements.toml", managed).unwrap();
         home.run(&["learn", "--no-isolation", "--out", "new.toml", "--", "true"])
     };
     for managed in [

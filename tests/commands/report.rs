@@ -1,6 +1,6 @@
 use std::fmt::Write;
 
-use egressgate::tools::report::Tally;
+use egressgate::internals::Tally;
 use serde_json::{Value, json};
 
 use crate::support::{Gate, Home, Origin, Outcome, Request, Speaks, Via};

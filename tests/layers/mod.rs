@@ -8,7 +8,7 @@ const ROWS: [(&str, &[&[&str]]); 2] = [
     (
         "",
         &[
-            &["main", "lib", "internals"],
+            &["main", "lib", "properties"],
             &["cli"],
             &["tools"],
             &["supervisor", "workload"],

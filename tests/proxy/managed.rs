@@ -30,6 +30,6 @@ fn only_the_managed_policy_bypasses_its_upstream_proxy() {
         "network = { upstream_proxy = 'http://proxy.test', upstream_proxy_bypass = ['managed.test'] }",
         "network.upstream_proxy_bypass = ['*']",
     );
-    let bypass = &config.upstream.proxy.as_ref().unwrap().bypass;
-    assert!(bypass.covers(&target("managed.test")) && !bypass.covers(&target("user.test")));
+    let bypasses = |host| egressgate::internals::bypasses_proxy(&config, &target(host)).unwrap();
+    assert!(bypasses("managed.test") && !bypasses("user.test"));
 }

@@ -21,6 +21,7 @@ mod managed;
 mod observe;
 mod one_destination;
 mod origins;
+mod promises;
 #[cfg(target_os = "linux")]
 mod resources;
 mod rules;

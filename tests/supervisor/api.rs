@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use egressgate::supervisor::control::{Client, Records};
+use egressgate::control::{Client, Records};
 use serde_json::Value;
 
 use crate::supervisor::fixture::*;

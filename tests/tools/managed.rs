@@ -161,7 +161,7 @@ fn its_review_policy_replaces_the_users() {
         ..Default::default()
     };
     assert_eq!(
-        sources.load().unwrap().auto_review.unwrap().policy.unwrap(),
+        egressgate::internals::review_policy(sources.load().unwrap()).unwrap(),
         "theirs"
     );
 }

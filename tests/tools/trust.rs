@@ -206,9 +206,10 @@ fn a_root_added_to_the_projects_file_of_roots_is_a_change() {
     let home = Home::new();
     home.write("roots.pem", origin_ca_pem());
     let home = trusted(home, "tls.extra_roots = ['roots.pem']");
-    let other = egressgate::proxy::tls::Authority::generate()
+    let other = rcgen::generate_simple_self_signed(["other.test".into()])
         .unwrap()
-        .certificate_pem();
+        .cert
+        .pem();
     home.write("roots.pem", home.read("roots.pem") + &other);
     assert_stopped(&home, "roots.pem");
 }

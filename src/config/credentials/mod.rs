@@ -13,7 +13,7 @@ pub(crate) use spec::{
     AWS_VARIABLES, AliasFile, AwsSpec, CredentialFile, CredentialKind, GithubAppSpec, Role,
     TokenUrl,
 };
-pub use spec::{CredentialSpec, SecretSource};
+pub(crate) use spec::{CredentialSpec, SecretSource};
 pub(super) use table::Credential;
 
 use super::layer::{At, Layer, LayerKind, Result};

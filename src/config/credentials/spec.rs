@@ -14,7 +14,7 @@ use crate::util::program::PinnedProgram;
 /// One credential, without its secret.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct CredentialSpec {
+pub(crate) struct CredentialSpec {
     /// The name of its table.
     pub name: String,
     /// The variables in which the workload finds the alias.
@@ -52,7 +52,7 @@ pub struct CredentialSpec {
 
 /// Where the gate finds a secret.
 #[derive(Clone, Debug)]
-pub enum SecretSource {
+pub(crate) enum SecretSource {
     /// In its own environment.
     Env(String),
     /// In a file.
@@ -135,7 +135,7 @@ pub(crate) const AWS_VARIABLES: [&str; 2] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_AC
 
 impl CredentialSpec {
     /// What a message calls it: its variable, its file or its name.
-    pub fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         match (self.env.first(), &self.file) {
             (Some(variable), _) => format!("${variable}"),
             (None, Some(file)) => file.path.display().to_string(),
@@ -144,7 +144,7 @@ impl CredentialSpec {
     }
 
     /// Whether the secret may go to `target`.
-    pub fn serves(&self, target: &Target) -> bool {
+    pub(crate) fn serves(&self, target: &Target) -> bool {
         self.hosts.iter().any(|pattern| pattern.matches(target))
     }
 }

@@ -8,9 +8,9 @@ mod review;
 
 use std::io;
 
-pub use record::Consent;
+pub(crate) use record::Consent;
 pub(crate) use record::project_policy;
-pub use review::describe;
+pub(crate) use review::describe;
 
 use crate::config::{Config, ConfigError, Layer, LayerKind};
 

@@ -16,7 +16,7 @@ use crate::util::project::{Project, candidates};
 
 /// A project's policy and the files that it depends on, as they were at one moment.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Consent {
+pub(crate) struct Consent {
     v: u32,
     /// For a person who reads the record. Its file's name is what ties it to the folder.
     pub(super) policy: String,
@@ -38,7 +38,7 @@ const PURE_GRANTS: [&str; 3] = [
 
 impl Consent {
     /// What the project layer of `config` needs consent to, if there is such a layer.
-    pub fn needed_for(config: &Config) -> io::Result<Option<Self>> {
+    pub(crate) fn needed_for(config: &Config) -> io::Result<Option<Self>> {
         let mut layers = config.layers.iter();
         let Some(layer) = layers.find(|layer| layer.kind == LayerKind::Project) else {
             return Ok(None);
@@ -75,7 +75,7 @@ impl Consent {
     }
 
     /// What was last accepted for this project. A damaged record is `InvalidData`.
-    pub fn recorded() -> io::Result<Option<Self>> {
+    pub(crate) fn recorded() -> io::Result<Option<Self>> {
         Self::recorded_in(&policy_folder()?)
     }
 
@@ -125,14 +125,14 @@ impl Consent {
     }
 
     /// Records this as accepted for this project.
-    pub fn record(&self) -> io::Result<()> {
+    pub(crate) fn record(&self) -> io::Result<()> {
         let path = record_path(&policy_folder()?)?;
         paths::create_private_dir(path.parent().unwrap_or(&path))?;
         paths::write_atomically(&path, &serde_json::to_vec_pretty(self)?, 0o600)
     }
 
     /// Forgets what was accepted for this project, and returns whether there was anything.
-    pub fn revoke() -> io::Result<bool> {
+    pub(crate) fn revoke() -> io::Result<bool> {
         match fs::remove_file(record_path(&policy_folder()?)?) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
             outcome => outcome.map(|()| true),
@@ -140,7 +140,7 @@ impl Consent {
     }
 
     /// Whether the two are of the same bytes.
-    pub fn is_same_as(&self, other: &Self) -> bool {
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         self.has_same_text(other) && self.files == other.files
     }
 

@@ -7,7 +7,7 @@ use crate::config::{Config, LayerKind};
 use crate::util::text::printable;
 
 /// The text to show before asking for `needed`. `given` is what was accepted last time.
-pub fn describe(config: &Config, needed: &Consent, given: Option<&Consent>) -> String {
+pub(crate) fn describe(config: &Config, needed: &Consent, given: Option<&Consent>) -> String {
     let mut lines = vec![match given {
         Some(_) => format!("{} has changed since it was trusted:", needed.policy),
         None => format!("{} sets:", needed.policy),

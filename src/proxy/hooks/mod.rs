@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
 
-pub use protocol::HookProcess;
+pub(crate) use protocol::HookProcess;
 pub use view::RequestView;
 
 use crate::config::{Config, ConfigError, HookSpec};

@@ -16,7 +16,7 @@ use crate::util::program::{Process, Program};
 
 /// A program that answers questions in the hook protocol.
 #[derive(Debug)]
-pub struct HookProcess {
+pub(crate) struct HookProcess {
     program: Program,
     /// The channel to a persistent program that is running.
     persistent_process: Option<parking_lot::Mutex<Option<Persistent>>>,
@@ -59,7 +59,7 @@ const MAX_CONCURRENT: usize = 32;
 
 impl HookProcess {
     /// Nothing runs until the first question.
-    pub fn new(program: Program, persistent: bool, timeout: Duration) -> Self {
+    pub(crate) fn new(program: Program, persistent: bool, timeout: Duration) -> Self {
         let persistent_process = persistent.then(Default::default);
         Self {
             program,
@@ -70,7 +70,11 @@ impl HookProcess {
     }
 
     /// Puts one question, a JSON object whose `id` field is `id`. The error says what went wrong.
-    pub async fn ask(&self, id: &str, question: &impl serde::Serialize) -> Result<Answer, String> {
+    pub(crate) async fn ask(
+        &self,
+        id: &str,
+        question: &impl serde::Serialize,
+    ) -> Result<Answer, String> {
         let _slot = tokio::time::timeout(self.timeout, self.slots.acquire())
             .await
             .map_err(|_| "it has too many requests to answer")?;

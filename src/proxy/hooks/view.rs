@@ -9,6 +9,7 @@ use crate::http::Head;
 ///
 /// It serialises to the line that a hook program reads.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub struct RequestView<'a> {
     /// The `id` of the request's records in the log.
     pub id: &'a str,

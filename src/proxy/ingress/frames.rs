@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::hpack::BlockEscaper;
 
 /// Passes frames on, and holds a header block back until it is whole.
-pub(super) struct FrameEscaper {
+pub(crate) struct FrameEscaper {
     blocks: BlockEscaper,
     held: Vec<u8>,
     to_skip: usize,
@@ -33,7 +33,7 @@ const MAX_FRAMES: usize = 32;
 const GIVE_UP: Step = Step::Pass(usize::MAX);
 
 impl FrameEscaper {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             blocks: BlockEscaper::default(),
             held: Vec::new(),
@@ -46,7 +46,7 @@ impl FrameEscaper {
     }
 
     /// What h2 is to read in place of `input`. Nearly always that is `input` itself.
-    pub(super) fn feed<'a>(&mut self, input: &'a [u8]) -> Cow<'a, [u8]> {
+    pub(crate) fn feed<'a>(&mut self, input: &'a [u8]) -> Cow<'a, [u8]> {
         let mut bytes = Cow::Borrowed(input);
         if !self.held.is_empty() {
             self.held.extend(input);

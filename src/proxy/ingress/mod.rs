@@ -3,16 +3,16 @@
 mod client_io;
 mod counter;
 mod edited;
-mod frames;
+pub(crate) mod frames;
 mod hpack;
 mod http1;
 mod http2;
 mod http2_stream;
 mod intercept;
 mod lookout;
-mod request_line;
+pub(crate) mod request_line;
 mod session;
-pub mod socks;
+pub(crate) mod socks;
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -64,7 +64,7 @@ pub async fn serve_proxy(gate: Arc<Gate>, listener: TcpListener) {
 }
 
 /// Serves a connection that the workload aimed at `target`, and that the sandbox redirected.
-pub async fn serve_captured(gate: Arc<Gate>, tcp: TcpStream, target: Target) {
+pub(crate) async fn serve_captured(gate: Arc<Gate>, tcp: TcpStream, target: Target) {
     let (Ok(peer), Ok(())) = (tcp.peer_addr(), tune(&tcp)) else {
         return;
     };
@@ -94,7 +94,7 @@ pub async fn serve_captured(gate: Arc<Gate>, tcp: TcpStream, target: Target) {
 
 /// The next connection, or `None` once the gate drains or closes. When descriptors run out, this
 /// waits for some to come free.
-pub async fn accept(gate: &Gate, listener: &TcpListener) -> Option<(TcpStream, SocketAddr)> {
+pub(crate) async fn accept(gate: &Gate, listener: &TcpListener) -> Option<(TcpStream, SocketAddr)> {
     let next = async {
         loop {
             match listener.accept().await {

@@ -6,13 +6,13 @@ use crate::http::TargetEscaper;
 
 /// Looks at what a client sends between requests.
 #[derive(Default)]
-pub(super) struct RequestLineEscaper {
+pub(crate) struct RequestLineEscaper {
     /// The target that the last read ended in.
     target: Option<TargetEscaper>,
 }
 
 impl RequestLineEscaper {
-    pub(super) fn feed<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+    pub(crate) fn feed<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
         let (start, mut target) = match (self.target.take(), target_start(bytes)) {
             (Some(target), _) => (0, target),
             (None, Some(start)) => (start, TargetEscaper::default()),

@@ -14,7 +14,7 @@ use crate::proxy::pipeline::{Connection, RequestContext};
 
 /// A client's request.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Request {
+pub(crate) enum Request {
     /// CONNECT.
     Connect(Result<Target, BadTarget>),
     /// BIND, UDP ASSOCIATE or an unknown command.
@@ -35,20 +35,20 @@ const ADDRESS_NOT_SUPPORTED: u8 = 8;
 type HandshakeError = (Refusal, Option<Target>, Vec<u8>);
 
 /// Takes the methods that a client offers from the front of `input`. `None` needs more bytes.
-pub fn parse_greeting(input: &mut &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn parse_greeting(input: &mut &[u8]) -> Option<Vec<u8>> {
     input.split_off_first()?;
     counted(input).map(Vec::from)
 }
 
 /// Takes a login from the front of `input`, and returns its password.
-pub fn parse_login(input: &mut &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn parse_login(input: &mut &[u8]) -> Option<Vec<u8>> {
     input.split_off_first()?;
     counted(input)?;
     counted(input).map(Vec::from)
 }
 
 /// Takes a request from the front of `input`.
-pub fn parse_request(input: &mut &[u8]) -> Option<Request> {
+pub(crate) fn parse_request(input: &mut &[u8]) -> Option<Request> {
     let [version, command, _, kind] = fixed(input)?;
     let host = match (version, kind) {
         (VERSION, 1) => Ok(IpAddr::from(fixed::<4>(input)?).into()),

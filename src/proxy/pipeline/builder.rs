@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 
 use super::{Approver, ConnectionRegistry, Gate, Generation};
 use crate::audit::Audit;
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 use crate::http::{Account, Budget};
 use crate::proxy::credentials::Audience;
 use crate::proxy::hooks::{Embedded, Hook};
@@ -25,6 +25,18 @@ pub struct Builder {
     audience: Audience,
 }
 
+/// Why a gate did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// A secret or a hook that the policy names is not to be had.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The certificate authority could not be made or used.
+    #[error(transparent)]
+    Authority(Box<dyn std::error::Error + Send + Sync>),
+}
+
 impl Builder {
     pub(super) fn new(config: Config, audit: Audit) -> Self {
         Self {
@@ -38,7 +50,7 @@ impl Builder {
     }
 
     /// Signs certificates with this CA. By default the gate makes one that lives in memory.
-    pub fn authority(self, authority: Authority) -> Self {
+    pub(crate) fn authority(self, authority: Authority) -> Self {
         Self {
             authority: Some(authority),
             ..self
@@ -60,7 +72,7 @@ impl Builder {
     }
 
     /// Ignores `allowed_clients` and `proxy_token`, for listeners that only one workload can reach.
-    pub fn for_one_workload(self) -> Self {
+    pub(crate) fn for_one_workload(self) -> Self {
         Self {
             audience: Audience::Workload,
             ..self
@@ -76,7 +88,7 @@ impl Builder {
     }
 
     /// Fetches the secrets and prepares the hooks.
-    pub async fn start(self) -> anyhow::Result<Arc<Gate>> {
+    pub async fn start(self) -> Result<Arc<Gate>, StartError> {
         let limits = self.config.limits;
         let budget = Budget::start(limits.max_memory, limits.max_connections);
         let local = Arc::new(Local::new(Account::open(&budget, None)));
@@ -85,7 +97,9 @@ impl Builder {
         Ok(Arc::new(Gate {
             generation: ArcSwap::from_pointee(generation),
             audit: self.audit,
-            leaves: LeafCache::new(self.authority.map_or_else(Authority::generate, Ok)?)?,
+            leaves: (self.authority.map_or_else(Authority::generate, Ok))
+                .and_then(LeafCache::new)
+                .map_err(|error| StartError::Authority(error.into()))?,
             approver: self.approver,
             embedded: self.embedded,
             audience: self.audience,

@@ -32,7 +32,7 @@ use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
 pub use approver::{Approval, Approver, Question};
-pub use builder::Builder;
+pub use builder::{Builder, StartError};
 pub(crate) use clients::ClientLogin;
 pub(crate) use connection::{Connection, ShutdownSignal};
 pub(crate) use context::RequestContext;
@@ -142,7 +142,7 @@ impl Gate {
     }
 
     /// The requests and tunnels that are under way.
-    pub fn transfers(&self) -> Vec<TransferInfo> {
+    pub(crate) fn transfers(&self) -> Vec<TransferInfo> {
         let transfers = self
             .registry
             .clients()
@@ -185,12 +185,12 @@ impl Gate {
     }
 
     /// Asks whoever runs the gate to stop it.
-    pub fn request_stop(&self) {
+    pub(crate) fn request_stop(&self) {
         self.stop_request.cancel();
     }
 
     /// Completes once [`request_stop`](Self::request_stop) has been called.
-    pub async fn stop_requested(&self) {
+    pub(crate) async fn stop_requested(&self) {
         self.stop_request.cancelled().await;
     }
 

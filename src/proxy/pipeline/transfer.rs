@@ -33,6 +33,7 @@ pub(super) struct Transfer {
 
 /// A request or tunnel that is under way.
 #[derive(Clone, Debug, Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct TransferInfo {
     /// The `id` of its records.
     pub id: String,

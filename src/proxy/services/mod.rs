@@ -3,8 +3,8 @@
 pub(crate) mod git;
 pub(crate) mod github;
 mod json_api;
-mod mcp;
-mod models;
+pub(crate) mod mcp;
+pub(crate) mod models;
 pub(crate) mod registries;
 mod tables;
 

@@ -16,7 +16,7 @@ use crate::util::paths;
 use crate::util::text::read_file;
 
 /// Signs the certificates that workloads see.
-pub struct Authority {
+pub(crate) struct Authority {
     pub(super) issuer: Issuer<'static, KeyPair>,
     pub(super) certificate: CertificateDer<'static>,
     /// Clients that trust only its root need its certificate beside each leaf.
@@ -32,7 +32,7 @@ const LIFETIME: Duration = Duration::days(3650);
 
 impl Authority {
     /// A new authority that lives in memory.
-    pub fn generate() -> anyhow::Result<Self> {
+    pub(crate) fn generate() -> anyhow::Result<Self> {
         let name = format!("egressgate CA {}", crate::util::random_tag(8));
         let mut params = params(&name, LIFETIME);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -47,7 +47,7 @@ impl Authority {
     }
 
     /// The authority in `dir`, which is made on first use.
-    pub fn open_in(dir: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn open_in(dir: &Path) -> anyhow::Result<Self> {
         let path = dir.join(KEY_FILE);
         if !path.exists() {
             let create = || {
@@ -75,7 +75,7 @@ impl Authority {
     }
 
     /// Replaces the authority in `dir` with a new one.
-    pub fn rotate_in(dir: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn rotate_in(dir: &Path) -> anyhow::Result<Self> {
         let authority = Self::generate()?;
         paths::create_private_dir(dir)?;
         paths::write_atomically(
@@ -88,7 +88,7 @@ impl Authority {
     }
 
     /// An authority that the user supplies, as PEM files.
-    pub fn from_files(certificate: &Path, key: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn from_files(certificate: &Path, key: &Path) -> anyhow::Result<Self> {
         fn load<T: PemObject>(path: &Path, what: &str) -> anyhow::Result<T> {
             let read = || {
                 anyhow::Ok(T::from_pem_slice(
@@ -127,12 +127,12 @@ impl Authority {
     }
 
     /// Where [`open_in`](Self::open_in) leaves the certificate alone.
-    pub fn certificate_path(dir: &Path) -> PathBuf {
+    pub(crate) fn certificate_path(dir: &Path) -> PathBuf {
         dir.join(CERTIFICATE_FILE)
     }
 
     /// The certificate that workloads must trust.
-    pub fn certificate_pem(&self) -> String {
+    pub(crate) fn certificate_pem(&self) -> String {
         let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
         pem::encode_config(
             &pem::Pem::new("CERTIFICATE", self.certificate.to_vec()),

@@ -6,11 +6,11 @@ use crate::policy::{Host, Reason, Refusal};
 
 /// Reads a ClientHello from copies of the bytes that a tunnel will relay.
 #[derive(Default)]
-pub struct HelloReader(Acceptor);
+pub(crate) struct HelloReader(Acceptor);
 
 /// What the bytes so far amount to.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Hello {
+pub(crate) enum Hello {
     /// More bytes are needed.
     Incomplete,
     /// A whole ClientHello, with the server name if it has one.
@@ -21,7 +21,7 @@ pub enum Hello {
 
 impl HelloReader {
     /// Takes the next bytes. A hello can span several reads and several records.
-    pub fn feed(&mut self, mut bytes: &[u8]) -> Hello {
+    pub(crate) fn feed(&mut self, mut bytes: &[u8]) -> Hello {
         while !bytes.is_empty() {
             if !matches!(self.0.read_tls(&mut bytes), Ok(1..)) {
                 return Hello::Invalid;
@@ -41,7 +41,7 @@ impl HelloReader {
 /// Whether a server might take a stream that starts so for TLS. `None` needs more bytes.
 ///
 /// Any type of record counts, as some servers skip an alert that comes before the hello.
-pub fn looks_like_tls(start: &[u8]) -> Option<bool> {
+pub(crate) fn looks_like_tls(start: &[u8]) -> Option<bool> {
     match start {
         [] | [0x14..=0x17] => None,
         [0x14..=0x17, 3, ..] | [0x16, _, _, _, _, 1, ..] => Some(true),

@@ -5,8 +5,8 @@ mod hello;
 mod leaves;
 mod trusting_clients;
 
-pub use authority::Authority;
+pub(crate) use authority::Authority;
 pub(crate) use hello::check_server_name;
-pub use hello::{Hello, HelloReader, looks_like_tls};
+pub(crate) use hello::{Hello, HelloReader, looks_like_tls};
 pub(crate) use leaves::LeafCache;
 pub(crate) use trusting_clients::ClientKind;

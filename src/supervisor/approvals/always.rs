@@ -13,7 +13,7 @@ use crate::policy::{PathPattern, Readings};
 use crate::util::paths;
 
 /// The file that `always` adds to.
-pub struct PolicyFile {
+pub(crate) struct PolicyFile {
     /// It is made if it does not exist.
     pub path: PathBuf,
     /// Write into the file instead of replacing it, which would undo a mount that protects it.

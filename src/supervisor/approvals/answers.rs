@@ -10,7 +10,7 @@ use crate::util::text::clipped;
 
 /// Why an answer changed nothing.
 #[derive(Debug, thiserror::Error)]
-pub enum AnswerError {
+pub(crate) enum AnswerError {
     /// No question has this id.
     #[error(
         "nothing is waiting as `{0}`: it has been answered, has timed out or was withdrawn, \

@@ -20,11 +20,11 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-pub use always::PolicyFile;
-pub use answers::AnswerError;
+pub(crate) use always::PolicyFile;
+pub(crate) use answers::AnswerError;
 use queue::{Asked, Queue};
 use review::Reviews;
-pub use session::{Session, prune_sessions};
+pub(crate) use session::{Session, prune_sessions};
 use subject::{Authority, Subject};
 pub use views::{Answered, Granted, Kind, Pending, Refused, Revoked, Span};
 pub(crate) use views::{Approve, Deny};
@@ -35,7 +35,7 @@ use crate::proxy::pipeline::{Approval, Approver, Question};
 
 /// Holds requests until the supervisor or the automatic reviewer has answered.
 #[derive(Clone)]
-pub struct ApprovalBroker {
+pub(crate) struct ApprovalBroker {
     session: Arc<Session>,
     queue: Arc<Mutex<Queue>>,
     reviews: Arc<Reviews>,
@@ -56,7 +56,7 @@ enum Admission {
 impl ApprovalBroker {
     /// The automatic reviewer is shown the `decision` records that `history` returns for the
     /// name of a question's client.
-    pub fn new(
+    pub(crate) fn new(
         session: Arc<Session>,
         history: impl Fn(Option<&str>) -> Vec<Value> + Send + Sync + 'static,
     ) -> Self {
@@ -68,22 +68,22 @@ impl ApprovalBroker {
     }
 
     /// The session that keeps this broker's approvals.
-    pub fn session(&self) -> &Arc<Session> {
+    pub(crate) fn session(&self) -> &Arc<Session> {
         &self.session
     }
 
     /// The questions that `reviewer` has yet to answer, oldest first.
-    pub fn pending(&self, reviewer: Reviewer) -> Vec<Pending> {
+    pub(crate) fn pending(&self, reviewer: Reviewer) -> Vec<Pending> {
         self.queue.lock().pending(reviewer)
     }
 
     /// The automatic reviewer's recent refusals, oldest first.
-    pub fn refusals(&self) -> Vec<Refused> {
+    pub(crate) fn refusals(&self) -> Vec<Refused> {
         self.queue.lock().refusals()
     }
 
     /// Why the automatic reviewer failed, if no review has worked since.
-    pub fn outage(&self) -> Option<String> {
+    pub(crate) fn outage(&self) -> Option<String> {
         self.reviews.outage()
     }
 

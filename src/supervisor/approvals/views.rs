@@ -11,6 +11,7 @@ use crate::util::text::printable;
 
 /// A question that waits for an answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Pending {
     /// What `approve` and `deny` take. It is the `id` of the first request that waited.
     pub id: String,
@@ -50,6 +51,7 @@ pub struct Pending {
 /// Why the policy asks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Kind {
     /// Nothing allows this host and port.
     UnlistedHost,
@@ -60,7 +62,8 @@ pub enum Kind {
 }
 
 /// How long an answer lasts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Span {
     /// For the requests that wait now
@@ -74,6 +77,7 @@ pub enum Span {
 
 /// A recent refusal by the automatic reviewer. Approving its id gives it one retry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Refused {
     /// The question.
     #[serde(flatten)]
@@ -86,6 +90,7 @@ pub struct Refused {
 
 /// An approval or a denial that lasts for the session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Granted {
     /// The question that it answered.
     pub id: String,
@@ -119,6 +124,7 @@ pub(crate) struct Deny {
 
 /// What came of `revoke`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Revoked {
     /// The answers that no longer count.
     pub revoked: Vec<Granted>,
@@ -130,6 +136,7 @@ pub struct Revoked {
 
 /// What came of `approve` or `deny`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Answered {
     /// The question.
     pub id: String,

@@ -10,6 +10,7 @@ use crate::supervisor::approvals::{Granted, Pending, Refused};
 
 /// What a gate is, and what it is doing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Status {
     /// The version of egressgate.
     pub version: String,
@@ -74,6 +75,7 @@ pub struct Status {
 
 /// The records that were sent to the collector.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Export {
     /// Those that it took.
     pub exported: u64,
@@ -87,6 +89,7 @@ pub struct Export {
 
 /// What is under way.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Work {
     /// Requests and tunnels.
     pub transfers: Vec<TransferInfo>,
@@ -98,6 +101,7 @@ pub struct Work {
 
 /// What a reload did.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Reloaded {
     /// Changes that took effect.
     pub applied: Vec<Change>,
@@ -111,6 +115,7 @@ pub struct Reloaded {
 
 /// A setting that differs. Values that could hold a secret are left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Change {
     /// Such as `network.allowed_domains` or `hooks.review`.
     pub key: String,

@@ -14,6 +14,7 @@ mod routes;
 mod select;
 mod server;
 mod socket;
+#[cfg(feature = "cli")]
 pub(crate) mod terminal;
 
 use std::sync::Arc;

@@ -10,13 +10,17 @@ use crate::util::paths::PROJECT_POLICY;
 use crate::util::text::printable;
 use crate::workload::sidecar::RunningGate;
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, Default)]
+#[cfg_attr(feature = "cli", derive(clap::Args))]
 pub(crate) struct Selector {
     /// The gate's control socket [default: the only gate, or this project's]
-    #[arg(long, value_name = "SOCKET")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "SOCKET"))]
     pub(crate) control: Option<PathBuf>,
     /// The gate's proxy port, for one that `serve` started
-    #[arg(long, value_name = "ADDR", conflicts_with = "control")]
+    #[cfg_attr(
+        feature = "cli",
+        arg(long, value_name = "ADDR", conflicts_with = "control")
+    )]
     pub(crate) listen: Option<SocketAddr>,
 }
 

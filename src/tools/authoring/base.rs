@@ -14,7 +14,7 @@ use crate::policy::{Admission, Target};
 use crate::util::paths::{PROJECT_POLICY, user_policy};
 
 /// The text for `out`: the flags of `sources` and the files of its `config`, and what `observed` adds.
-pub fn learned_policy(
+pub(crate) fn learned_policy(
     sources: &Sources,
     config: &Config,
     observed: &Observed,

@@ -14,7 +14,7 @@ use crate::util::text::printable;
 const LINE_WIDTH: usize = 80;
 
 /// Fails if a policy written to `path` would replace a file, unless `replace` is set.
-pub fn check_free(path: &Path, replace: bool) -> anyhow::Result<()> {
+pub(crate) fn check_free(path: &Path, replace: bool) -> anyhow::Result<()> {
     ensure!(!path.is_dir(), "{} is a folder", path.display());
     ensure!(
         replace || !path.exists(),
@@ -26,7 +26,7 @@ pub fn check_free(path: &Path, replace: bool) -> anyhow::Result<()> {
 
 /// Writes a policy file, and its folder. A file that it replaces keeps its links, and its mode
 /// unless a proxy's password has come into it.
-pub fn save(path: &Path, policy: &str, replace: bool) -> anyhow::Result<()> {
+pub(crate) fn save(path: &Path, policy: &str, replace: bool) -> anyhow::Result<()> {
     check_free(path, replace)?;
     let is_private = holds_password(policy);
     let mask = if is_private { 0o600 } else { 0o666 };
@@ -64,7 +64,7 @@ fn holds_password(policy: &str) -> bool {
 }
 
 /// Tells the user what to do with the policy that was just written.
-pub fn how_to_use(path: &Path) -> String {
+pub(crate) fn how_to_use(path: &Path) -> String {
     let name = path.to_string_lossy();
     let next = if is_same_file(path, Path::new(PROJECT_POLICY)) {
         "then accept it with `egressgate trust`".into()
@@ -80,7 +80,7 @@ pub fn how_to_use(path: &Path) -> String {
 }
 
 /// Whether two paths lead to one file, which need not exist yet.
-pub fn is_same_file(a: &Path, b: &Path) -> bool {
+pub(crate) fn is_same_file(a: &Path, b: &Path) -> bool {
     let real = |path: &Path| {
         path.canonicalize()
             .or_else(|_| std::path::absolute(path))

@@ -17,7 +17,7 @@ const OVERRIDES: &str = "enforcement = 'enforce'\nnetwork.tunnel_domains = ['*:2
 
 /// Must be both the gate's approver and an observer of its log.
 #[derive(Default)]
-pub struct Learner(Mutex<Notes>);
+pub(crate) struct Learner(Mutex<Notes>);
 
 #[derive(Default)]
 struct Notes {
@@ -28,7 +28,7 @@ struct Notes {
 
 impl Learner {
     /// The policy of `sources`, changed to ask about whatever it does not list.
-    pub fn config(sources: &Sources) -> Result<Config, ConfigError> {
+    pub(crate) fn config(sources: &Sources) -> Result<Config, ConfigError> {
         let asking = Sources {
             approval_policy: Some(ApprovalPolicy::OnRequest),
             ..sources.clone()
@@ -57,7 +57,7 @@ impl Learner {
     }
 
     /// Takes what has been seen.
-    pub fn finish(&self) -> Observed {
+    pub(crate) fn finish(&self) -> Observed {
         let Notes { open, mut observed } = std::mem::take(&mut *self.0.lock());
         open.into_values().for_each(|need| observed.add(need));
         observed

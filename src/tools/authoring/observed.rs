@@ -14,7 +14,7 @@ type Methods = BTreeSet<String>;
 
 /// What only `learn` let through, and what even it refused.
 #[derive(Default)]
-pub struct Observed {
+pub(crate) struct Observed {
     /// Path patterns, by destination and methods.
     requests: BTreeMap<Target, BTreeMap<Methods, BTreeSet<String>>>,
     tunnels: BTreeSet<Target>,
@@ -48,12 +48,12 @@ impl Need {
 
 impl Observed {
     /// Every destination that the new rules and tunnels name.
-    pub fn hosts(&self) -> Vec<String> {
+    pub(crate) fn hosts(&self) -> Vec<String> {
         entries(self.requests.keys().chain(&self.tunnels))
     }
 
     /// What stayed refused, and what the user can do about it.
-    pub fn notes(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn notes(&self) -> impl Iterator<Item = String> {
         (self.refused.iter()).map(|(target, reason)| {
             format!(
                 "Not learned: {target} was refused ({reason}).{}",

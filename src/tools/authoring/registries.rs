@@ -13,7 +13,7 @@ use crate::config::{BaseUrl, RegistryKind};
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What one package manager downloads from.
-pub struct Registries {
+pub(crate) struct Registries {
     /// The package manager's name.
     pub manager: &'static str,
     /// Never empty.
@@ -32,7 +32,7 @@ pub(super) struct Source {
 
 impl Registries {
     /// The hosts, with a port where it is not the usual one.
-    pub fn hosts(&self) -> BTreeSet<String> {
+    pub(crate) fn hosts(&self) -> BTreeSet<String> {
         let sources = self.sources.iter();
         let urls = sources.flat_map(|source| [&source.url].into_iter().chain(&source.downloads));
         urls.map(|url| url.host().to_string()).collect()
@@ -40,7 +40,7 @@ impl Registries {
 }
 
 /// Asks the package managers on `PATH`, and reads the settings of those that cannot be asked.
-pub async fn registries() -> Vec<Registries> {
+pub(crate) async fn registries() -> Vec<Registries> {
     // Not in the project, whose settings can make yarn run its code.
     let printed = |commands: &'static [&str]| async move {
         let asked = commands

@@ -6,7 +6,7 @@ use super::registries::Source;
 use crate::config::BaseUrl;
 
 /// A package manager's registries, and the user's answer.
-pub struct Offer {
+pub(crate) struct Offer {
     /// What was offered.
     pub registries: Registries,
     /// If not, its tables are written as comments.
@@ -14,7 +14,7 @@ pub struct Offer {
 }
 
 /// A commented policy that allows nothing but downloads from the accepted registries.
-pub fn starter(offers: &[Offer]) -> String {
+pub(crate) fn starter(offers: &[Offer]) -> String {
     let sources = offers.iter().flat_map(|offer| &offer.registries.sources);
     let tables = sources.filter(|source| source.kind.is_some());
     let urls = tables.flat_map(|source| [&source.url].into_iter().chain(&source.downloads));

@@ -26,7 +26,7 @@ struct Claims<'a> {
 }
 
 /// One line for each wildcard over a public suffix, and for each entry or rule that has no effect.
-pub fn warnings(policy: &Policy) -> Vec<String> {
+pub(crate) fn warnings(policy: &Policy) -> Vec<String> {
     let claims = Claims::of(policy);
     let mut warnings = Vec::new();
     let mut warn = |label: &str, warning: Option<String>| {

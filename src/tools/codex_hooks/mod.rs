@@ -10,4 +10,4 @@ mod layout;
 mod server;
 pub(crate) mod settings;
 
-pub use server::{Audience, HookServer, SOCKET_VARIABLE};
+pub(crate) use server::{Audience, HookServer, SOCKET_VARIABLE};

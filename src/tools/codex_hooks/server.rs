@@ -20,11 +20,11 @@ use crate::util::paths;
 use crate::util::temporary::RunFolder;
 
 /// Names the socket to a workload under `run`.
-pub const SOCKET_VARIABLE: &str = "EGRESSGATE_HOOKS_SOCKET";
+pub(crate) const SOCKET_VARIABLE: &str = "EGRESSGATE_HOOKS_SOCKET";
 
 /// Whose refusals a [`HookServer`] knows.
 #[derive(Clone, Copy, Debug)]
-pub enum Audience {
+pub(crate) enum Audience {
     /// The gate has one workload, so every refusal is its own.
     Workload,
     /// Programs on this machine share the proxy port at this address.
@@ -32,7 +32,7 @@ pub enum Audience {
 }
 
 /// A gate's socket for the hooks, which is removed when this is dropped.
-pub struct HookServer {
+pub(crate) struct HookServer {
     path: PathBuf,
     _claim: control::Claim,
     _folder: Option<RunFolder>,
@@ -61,7 +61,7 @@ type OnSession = Arc<dyn Fn(&str) + Send + Sync>;
 impl HookServer {
     /// Starts to collect `gate`'s refusals. `on_session` is given each Codex session's id, which has at
     /// most 64 letters, digits, `-` and `_`, and may block. It must be called inside a runtime.
-    pub fn open(
+    pub(crate) fn open(
         gate: &Gate,
         audience: Audience,
         on_session: impl Fn(&str) + Send + Sync + 'static,
@@ -98,7 +98,7 @@ impl HookServer {
     }
 
     /// Where the socket is.
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 }

@@ -15,7 +15,7 @@ const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
 
 /// The page. Its content security policy lets it load nothing, and run only its own filter.
-pub fn html(summary: &Summary) -> String {
+pub(crate) fn html(summary: &Summary) -> String {
     let [style_hash, script_hash] =
         [STYLE, SCRIPT].map(|source| STANDARD.encode(digest(&SHA256, source.as_bytes())));
     let period = table::period(summary);

@@ -21,7 +21,7 @@ struct Log {
 }
 
 /// The log in the state folder that was written last.
-pub fn latest_log() -> io::Result<Option<PathBuf>> {
+pub(crate) fn latest_log() -> io::Result<Option<PathBuf>> {
     Ok(newest_first(&logs_dir()?)
         .into_iter()
         .next()
@@ -29,7 +29,7 @@ pub fn latest_log() -> io::Result<Option<PathBuf>> {
 }
 
 /// Removes the oldest logs in the state folder that are over its limits, but none of a live run.
-pub fn prune_logs() {
+pub(crate) fn prune_logs() {
     if let Ok(dir) = logs_dir() {
         prune(&dir);
     }

@@ -10,12 +10,12 @@ mod table;
 mod tally;
 mod timeline;
 
-pub use html::html;
-pub use logs::{latest_log, prune_logs};
-pub use plain::{markdown, markdown_text, text};
-pub use summary::{
+pub(crate) use html::html;
+pub(crate) use logs::{latest_log, prune_logs};
+pub(crate) use plain::{markdown, markdown_text, text};
+pub(crate) use summary::{
     Approval, ClientUse, CredentialUse, Gap, GapKind, GateStart, Host, ModelUse, Refusal,
     SkippedLine, Summary,
 };
 pub use tally::Tally;
-pub use timeline::{Bucket, Timeline};
+pub(crate) use timeline::{Bucket, Timeline};

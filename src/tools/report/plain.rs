@@ -8,7 +8,7 @@ use crate::util::text::printable;
 const MAX_PADDING: usize = 48;
 
 /// For a terminal, with at most `top` rows in each table.
-pub fn text(summary: &Summary, top: usize) -> String {
+pub(crate) fn text(summary: &Summary, top: usize) -> String {
     let mut lines = vec![table::period(summary), totals(summary)];
     lines.extend(table::caveats(summary));
     for table in table::tables(summary) {
@@ -56,7 +56,7 @@ pub fn text(summary: &Summary, top: usize) -> String {
 }
 
 /// As GitHub's Markdown, with at most `top` rows in each table.
-pub fn markdown(summary: &Summary, top: usize) -> String {
+pub(crate) fn markdown(summary: &Summary, top: usize) -> String {
     let mut blocks = vec![
         "## Egress report".into(),
         table::period(summary),
@@ -90,7 +90,7 @@ pub fn markdown(summary: &Summary, top: usize) -> String {
 }
 
 /// Untrusted text as a code span, in which GitHub makes no link or mention. Safe in a table's cell.
-pub fn markdown_text(text: &str) -> String {
+pub(crate) fn markdown_text(text: &str) -> String {
     if text.is_empty() {
         return String::new();
     }

@@ -74,7 +74,6 @@ pub struct Summary {
 
 /// The traffic of one destination.
 #[derive(Default, Serialize)]
-#[expect(missing_docs, reason = "the fields are those of the totals")]
 pub struct Host {
     pub host: String,
     pub port: u16,
@@ -86,7 +85,6 @@ pub struct Host {
 
 /// The refusals that share a client, a reason, a destination and an operation. The request is the first one's.
 #[derive(Default, Serialize)]
-#[expect(missing_docs, reason = "the fields are those of the log")]
 pub struct Refusal {
     pub reason: String,
     pub host: String,
@@ -107,7 +105,6 @@ pub struct Refusal {
 
 /// The traffic of one `[clients.NAME]`.
 #[derive(Default, Serialize)]
-#[expect(missing_docs, reason = "the fields are those of the totals")]
 pub struct ClientUse {
     pub name: String,
     pub allowed: u64,
@@ -121,7 +118,6 @@ pub struct ClientUse {
 
 /// The requests to one model that reported their usage.
 #[derive(Default, Serialize)]
-#[expect(missing_docs, reason = "the fields are those of the log")]
 pub struct ModelUse {
     pub model: String,
     pub requests: u64,
@@ -131,7 +127,6 @@ pub struct ModelUse {
 
 /// The requests to one destination that carried a credential's alias.
 #[derive(Default, Serialize)]
-#[expect(missing_docs, reason = "the fields are those of the totals")]
 pub struct CredentialUse {
     pub name: String,
     pub host: String,
@@ -142,7 +137,6 @@ pub struct CredentialUse {
 
 /// The questions about one destination that ended in the same way.
 #[derive(Default, Serialize)]
-#[expect(missing_docs, reason = "the fields are those of the log")]
 pub struct Approval {
     pub host: String,
     pub port: u16,
@@ -157,7 +151,6 @@ pub struct Approval {
 
 /// Who started a gate, and how. A log of version 0.1 leaves most of it empty.
 #[derive(Serialize)]
-#[expect(missing_docs, reason = "the fields are those of the log")]
 pub struct GateStart {
     pub session: String,
     pub mode: String,
@@ -170,7 +163,6 @@ pub struct GateStart {
 
 /// A range of one session's `seq` that is not in the log exactly once.
 #[derive(Serialize)]
-#[expect(missing_docs, reason = "the names say it")]
 pub struct Gap {
     pub session: String,
     pub kind: GapKind,

@@ -22,7 +22,6 @@ pub struct Timeline {
 
 /// The requests that began in one stretch of time.
 #[derive(Clone, Copy, Default, Serialize)]
-#[expect(missing_docs, reason = "the fields are those of the totals")]
 pub struct Bucket {
     pub allowed: u64,
     pub refused: u64,

@@ -1,13 +1,14 @@
 //! The variables and trust files that point a workload at the gate.
 
-pub mod script;
+pub(crate) mod script;
 mod settings_files;
 mod trust;
 
 use std::path::Path;
 
-pub use settings_files::SettingsFiles;
-pub use trust::{BUNDLE_FILE, JAVA_STORE_FILE, SYSTEM_BUNDLES, TrustFiles, own_root_files};
+pub(crate) use settings_files::SettingsFiles;
+pub use trust::{BUNDLE_FILE, JAVA_STORE_FILE};
+pub(crate) use trust::{SYSTEM_BUNDLES, TrustFiles, own_root_files};
 
 /// All get an `http://` URL: a SOCKS one breaks httpx and gRPC.
 const PROXY_VARIABLES: [&str; 8] = [
@@ -45,7 +46,7 @@ const CA_VARIABLES: [&str; 15] = [
 ];
 
 /// The JVM ignores every other variable.
-pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+pub(crate) const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
 /// Where a workload finds the gate.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]

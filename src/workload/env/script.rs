@@ -3,8 +3,9 @@
 use anyhow::{bail, ensure};
 
 /// What will read the text.
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Format {
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub(crate) enum Format {
     /// sh, bash and zsh
     #[value(alias = "bash", alias = "zsh")]
     Sh,
@@ -15,7 +16,7 @@ pub enum Format {
 }
 
 /// One line for each variable, which sets and exports it.
-pub fn assign(format: Format, variables: &[(String, String)]) -> anyhow::Result<String> {
+pub(crate) fn assign(format: Format, variables: &[(String, String)]) -> anyhow::Result<String> {
     let mut script = String::new();
     for (name, value) in variables {
         check_name(name)?;
@@ -39,7 +40,7 @@ pub fn assign(format: Format, variables: &[(String, String)]) -> anyhow::Result<
 /// Makes the shell note the present values, unless it has already, for [`restore`].
 ///
 /// They may be real secrets, so they stay in variables that the shell does not export.
-pub fn remember(format: Format, names: &[&str]) -> anyhow::Result<String> {
+pub(crate) fn remember(format: Format, names: &[&str]) -> anyhow::Result<String> {
     names.iter().try_for_each(|name| check_name(name))?;
     let names = names.join(" ");
     Ok(match format {
@@ -56,7 +57,7 @@ pub fn remember(format: Format, names: &[&str]) -> anyhow::Result<String> {
 }
 
 /// Puts back what [`remember`] noted, and unsets a variable of which there is no note.
-pub fn restore(format: Format, names: &[&str]) -> anyhow::Result<String> {
+pub(crate) fn restore(format: Format, names: &[&str]) -> anyhow::Result<String> {
     ensure!(
         format != Format::Dotenv,
         "a dotenv file cannot unset variables: delete the file instead"

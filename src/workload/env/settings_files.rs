@@ -38,11 +38,11 @@ const CLIENTS: [Client; 2] = [
 
 /// What wget's and apt's files hold beside the bundle's path. The default is nothing.
 #[derive(Debug, Default)]
-pub struct SettingsFiles([String; 2]);
+pub(crate) struct SettingsFiles([String; 2]);
 
 impl SettingsFiles {
     /// Keeps the settings that those clients would read if this process started them.
-    pub fn inherited() -> Self {
+    pub(crate) fn inherited() -> Self {
         Self(CLIENTS.map(|client| {
             let path = std::env::var_os(client.variable).or(client.displaces.map(Into::into));
             let text = path
@@ -56,14 +56,14 @@ impl SettingsFiles {
     }
 
     /// Writes the files beside the bundle in `trust_dir`, and gives the variables that name them.
-    pub fn write_to(&self, trust_dir: &Path) -> io::Result<Vec<(String, String)>> {
+    pub(crate) fn write_to(&self, trust_dir: &Path) -> io::Result<Vec<(String, String)>> {
         self.write_naming(&trust_dir.join(BUNDLE_FILE), trust_dir)
     }
 
     /// The same, for a `trust_dir` that only its owner can enter.
     ///
     /// Started by root, apt fetches as the user `_apt`, so root's files name a public copy of the bundle.
-    pub fn write_to_private(&self, trust_dir: &Path) -> io::Result<Vec<(String, String)>> {
+    pub(crate) fn write_to_private(&self, trust_dir: &Path) -> io::Result<Vec<(String, String)>> {
         // Where root cannot write to /run, as in a read-only container, apt has nothing to do.
         let is_root = rustix::process::geteuid().is_root();
         match is_root.then(|| public_copy(trust_dir)) {

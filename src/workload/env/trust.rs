@@ -18,7 +18,7 @@ pub const BUNDLE_FILE: &str = "ca-bundle.pem";
 pub const JAVA_STORE_FILE: &str = "truststore.jks";
 
 /// Where Debian, Fedora (twice), openSUSE, and Alpine and macOS keep the system's roots.
-pub const SYSTEM_BUNDLES: [&str; 5] = [
+pub(crate) const SYSTEM_BUNDLES: [&str; 5] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -30,7 +30,7 @@ pub const SYSTEM_BUNDLES: [&str; 5] = [
 ///
 /// Most clients take a CA variable in place of their roots, and a tunnelled
 /// host shows its real certificate, so the CA alone would not do.
-pub struct TrustFiles {
+pub(crate) struct TrustFiles {
     /// The contents of [`BUNDLE_FILE`].
     pub bundle: String,
     /// The contents of [`JAVA_STORE_FILE`].
@@ -39,7 +39,7 @@ pub struct TrustFiles {
 
 impl TrustFiles {
     /// Takes certificates only from `own_roots`, never a key that lies beside them.
-    pub fn new(ca_pem: &str, own_roots: &[PathBuf]) -> Self {
+    pub(crate) fn new(ca_pem: &str, own_roots: &[PathBuf]) -> Self {
         let mut roots = certificates(ca_pem.as_bytes());
         let system = SYSTEM_BUNDLES
             .iter()
@@ -78,7 +78,7 @@ impl TrustFiles {
     }
 
     /// Each file's name and contents.
-    pub fn files(&self) -> [(&'static str, &[u8]); 2] {
+    pub(crate) fn files(&self) -> [(&'static str, &[u8]); 2] {
         [
             (BUNDLE_FILE, self.bundle.as_bytes()),
             (JAVA_STORE_FILE, &self.java_store),
@@ -86,7 +86,7 @@ impl TrustFiles {
     }
 
     /// Replaces both files in `dir`, which must exist, and waits for the disk.
-    pub fn write_to(&self, dir: &Path) -> io::Result<()> {
+    pub(crate) fn write_to(&self, dir: &Path) -> io::Result<()> {
         self.files()
             .into_iter()
             .try_for_each(|(name, contents)| write_atomically(&dir.join(name), contents, 0o644))
@@ -94,7 +94,7 @@ impl TrustFiles {
 }
 
 /// The files that this process's CA variables name.
-pub fn own_root_files() -> Vec<PathBuf> {
+pub(crate) fn own_root_files() -> Vec<PathBuf> {
     let mut files: Vec<PathBuf> = CA_VARIABLES
         .iter()
         .filter_map(|name| std::path::absolute(std::env::var_os(name)?).ok())

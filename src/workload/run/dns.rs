@@ -17,7 +17,7 @@ const TTL_SECONDS: u32 = 300;
 
 /// The names that have been asked for, and their addresses.
 #[derive(Default)]
-pub(super) struct Names {
+pub(crate) struct Names {
     by_position: Vec<Host>,
     positions: HashMap<Host, usize>,
     next: usize,
@@ -25,7 +25,7 @@ pub(super) struct Names {
 
 impl Names {
     /// The reply to a packet, if it is a query.
-    pub(super) fn answer(&mut self, packet: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn answer(&mut self, packet: &[u8]) -> Option<Vec<u8>> {
         let request = Message::from_vec(packet).ok()?;
         let query = request.queries.first()?;
         if request.metadata.message_type != MessageType::Query {
@@ -53,7 +53,7 @@ impl Names {
     }
 
     /// The name that `address` stands for, or else the address itself.
-    pub(super) fn host_at(&self, address: IpAddr) -> Host {
+    pub(crate) fn host_at(&self, address: IpAddr) -> Host {
         let name = match address.to_canonical() {
             IpAddr::V4(ip) => self
                 .by_position

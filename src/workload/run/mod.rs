@@ -1,6 +1,6 @@
 //! Runs a command with the gate as its only way out.
 
-mod dns;
+pub(crate) mod dns;
 mod environment;
 mod git_settings;
 mod homes;

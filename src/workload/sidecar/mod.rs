@@ -3,5 +3,5 @@
 mod probe;
 mod publish;
 
-pub use probe::{probe_health_port, probe_proxy_port};
-pub use publish::{ClientOffer, Offer, Publisher, RunningGate};
+pub(crate) use probe::{probe_health_port, probe_proxy_port};
+pub(crate) use publish::{ClientOffer, Offer, Publisher, RunningGate};

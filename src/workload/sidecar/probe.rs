@@ -15,7 +15,7 @@ use crate::util::text::printable;
 const MAX_ANSWER: usize = 1024;
 
 /// Succeeds if `/readyz` answers 200. The error has the gate's own words.
-pub async fn probe_health_port(address: SocketAddr) -> anyhow::Result<()> {
+pub(crate) async fn probe_health_port(address: SocketAddr) -> anyhow::Result<()> {
     let stream = TokioIo::new(connect(address).await?);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
     tokio::spawn(connection);
@@ -37,7 +37,7 @@ pub async fn probe_health_port(address: SocketAddr) -> anyhow::Result<()> {
 }
 
 /// Succeeds if the proxy takes a connection. One that sends nothing leaves no record.
-pub async fn probe_proxy_port(address: SocketAddr) -> anyhow::Result<()> {
+pub(crate) async fn probe_proxy_port(address: SocketAddr) -> anyhow::Result<()> {
     connect(address).await.map(drop)
 }
 

@@ -17,7 +17,7 @@ const RECORD_VERSION: u32 = 1;
 
 /// What a workload needs to know of a gate.
 #[derive(Serialize, Deserialize)]
-pub struct Offer {
+pub(crate) struct Offer {
     /// The bound address of the proxy port.
     pub listen: SocketAddr,
     /// The CA's certificate.
@@ -35,7 +35,7 @@ pub struct Offer {
 
 /// What takes the place of the gate's token and aliases for a named client.
 #[derive(Serialize, Deserialize)]
-pub struct ClientOffer {
+pub(crate) struct ClientOffer {
     /// Its password for the proxy port.
     pub token: Option<String>,
     /// The variable and alias of each credential that it has.
@@ -44,7 +44,7 @@ pub struct ClientOffer {
 
 /// Keeps a gate's [`Offer`] where `egressgate env` finds it, until dropped.
 #[derive(Default)]
-pub struct Publisher {
+pub(crate) struct Publisher {
     /// Locked for as long as this process lives, which is how a reader tells a killed gate.
     lock: Option<NamedTempFile>,
     health: Option<SocketAddr>,
@@ -52,7 +52,7 @@ pub struct Publisher {
 
 /// The record of a `serve` that is running.
 #[derive(Serialize, Deserialize)]
-pub struct RunningGate<O = Offer> {
+pub(crate) struct RunningGate<O = Offer> {
     v: u32,
     /// The bound address of its health port, if it has one.
     pub health: Option<SocketAddr>,
@@ -63,12 +63,16 @@ pub struct RunningGate<O = Offer> {
 
 impl Publisher {
     /// Names the health port in what is published from now on.
-    pub fn health_listen(&mut self, address: SocketAddr) {
+    pub(crate) fn health_listen(&mut self, address: SocketAddr) {
         self.health = Some(address);
     }
 
     /// Publishes `offer` in place of the last one, and fills `share_dir`.
-    pub fn publish(&mut self, offer: &Offer, share_dir: Option<&Path>) -> anyhow::Result<()> {
+    pub(crate) fn publish(
+        &mut self,
+        offer: &Offer,
+        share_dir: Option<&Path>,
+    ) -> anyhow::Result<()> {
         if let Some(dir) = share_dir {
             share(offer, dir)
                 .with_context(|| format!("cannot write to share_dir {}", dir.display()))?;
@@ -108,7 +112,7 @@ impl Drop for Publisher {
 
 impl RunningGate {
     /// Every `serve` that is running with this state folder.
-    pub fn all() -> anyhow::Result<Vec<Self>> {
+    pub(crate) fn all() -> anyhow::Result<Vec<Self>> {
         let mut gates = Vec::new();
         for path in records(&records_dir()?).filter(|path| is_live(path)) {
             // It may stop between the two looks.
@@ -129,7 +133,7 @@ impl RunningGate {
     }
 
     /// The gate that listens on `listen`, or the only one.
-    pub fn find(listen: Option<SocketAddr>) -> anyhow::Result<Self> {
+    pub(crate) fn find(listen: Option<SocketAddr>) -> anyhow::Result<Self> {
         let mut gates = Self::all()?;
         let addresses: Vec<_> = gates
             .iter()
@@ -153,7 +157,7 @@ impl RunningGate {
     }
 
     /// The gate as the named client sees it.
-    pub fn for_client(mut self, name: &str) -> anyhow::Result<Self> {
+    pub(crate) fn for_client(mut self, name: &str) -> anyhow::Result<Self> {
         let client = self.offer.clients.remove(name);
         let client = client.with_context(|| format!("the gate serves no client `{name}`"))?;
         self.offer.proxy_token = client.token.or(self.offer.proxy_token);
@@ -162,7 +166,7 @@ impl RunningGate {
     }
 
     /// How a workload on this machine reaches the gate.
-    pub fn proxy(&self) -> Proxy {
+    pub(crate) fn proxy(&self) -> Proxy {
         let mut address = self.offer.listen;
         address.set_ip(reachable_locally(address.ip()));
         Proxy {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::util::json::Value;
 
 /// One request, notification or response.
-pub(super) struct Message<'a> {
+pub(crate) struct Message<'a> {
     /// As it is written. Only a request has one that wants an answer.
     pub(super) id: Option<&'a str>,
     /// A response to the server has none.
@@ -20,7 +20,7 @@ const MAX_BATCH: usize = 100;
 const MAX_NAME: usize = 128;
 
 /// The messages of a body, or why they cannot be read.
-pub(super) fn messages(root: Value<'_>) -> Result<Vec<Message<'_>>, &'static str> {
+pub(crate) fn messages(root: Value<'_>) -> Result<Vec<Message<'_>>, &'static str> {
     match root.is_array() {
         true if root.items().count() > MAX_BATCH => Err("a batch has more than 100 messages"),
         true => root.items().map(message).collect(),

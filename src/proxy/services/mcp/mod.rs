@@ -1,6 +1,6 @@
 //! MCP over HTTP: `tools` and `ask` decide each `tools/call`.
 
-mod message;
+pub(crate) mod message;
 
 use std::sync::Arc;
 

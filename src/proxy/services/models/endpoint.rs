@@ -27,7 +27,7 @@ pub(super) enum Endpoint<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Call<'a> {
+pub(crate) struct Call<'a> {
     pub(super) format: Format,
     /// Gemini names the model in the path.
     pub(super) model: Option<&'a str>,
@@ -75,7 +75,7 @@ impl<'a> Endpoint<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub(super) fn at(path: &'a str) -> Option<Self> {
+    pub(crate) fn at(path: &'a str) -> Option<Self> {
         (CALLS.iter()).find_map(|&(end, format, uses_tokens)| {
             let start = path.strip_suffix(end)?;
             let model = start.split_once("/models/").map(|(_, model)| model);

@@ -1,11 +1,11 @@
 //! Model APIs: a call cannot have the provider contact another host, and its tokens are counted.
 
-mod endpoint;
+pub(crate) mod endpoint;
 mod meter;
-mod request;
+pub(crate) mod request;
 mod socket;
 mod tools;
-mod usage;
+pub(crate) mod usage;
 
 use std::sync::Arc;
 

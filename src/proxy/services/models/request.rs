@@ -12,13 +12,13 @@ use crate::util::json::{Document, Value};
 
 /// A call that may go on.
 #[derive(Debug, Default)]
-pub(super) struct Passed {
+pub(crate) struct Passed {
     pub(super) model: Option<String>,
     /// Those that `hosted_tools` allows.
-    pub(super) hosted: Vec<String>,
+    pub(crate) hosted: Vec<String>,
     /// The tools that were taken out, and the body without them.
     pub(super) removed: Vec<String>,
-    pub(super) rewritten: Option<String>,
+    pub(crate) rewritten: Option<String>,
     /// The size of the body, less most of its images and files.
     pub(super) text_bytes: usize,
 }
@@ -57,7 +57,7 @@ const MAX_MEDIA_BYTES: usize = 4 << 10;
 /// A call with more kinds of hosted tool than this has the rest left out of its record.
 const MAX_LISTED: usize = 16;
 
-pub(super) fn judge(
+pub(crate) fn judge(
     document: &Document<'_>,
     call: Call<'_>,
     settings: &ModelSettings,

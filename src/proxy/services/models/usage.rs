@@ -10,7 +10,7 @@ use crate::proxy::budgets::Tokens;
 
 /// What has been seen of one response.
 #[derive(Default)]
-pub(super) struct UsageScanner {
+pub(crate) struct UsageScanner {
     /// How many objects are open. Arrays do not count: Gemini can send its events as one.
     depth: usize,
     string: Option<StringState>,
@@ -23,16 +23,16 @@ pub(super) struct UsageScanner {
     section: Vec<u8>,
     /// The depth of a `usage` object that is being read, and its text so far.
     capture: Option<(usize, Vec<u8>)>,
-    pub(super) seen: Seen,
+    pub(crate) seen: Seen,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Seen {
-    pub(super) usage: Tokens,
+pub(crate) struct Seen {
+    pub(crate) usage: Tokens,
     /// `usage` covers all that was generated. Anthropic's first report covers only the input.
     pub(super) is_complete: bool,
     /// The bytes of text that the model has generated.
-    pub(super) generated: usize,
+    pub(crate) generated: usize,
     /// An event is the provider's refusal of the call.
     pub(super) is_error: bool,
     /// An event is the last of a call of the Responses API.
@@ -80,7 +80,7 @@ const LAST_EVENTS: [&[u8]; 4] = [
 ];
 
 impl UsageScanner {
-    pub(super) fn feed(&mut self, bytes: &[u8]) {
+    pub(crate) fn feed(&mut self, bytes: &[u8]) {
         for &byte in bytes {
             self.capture.take_if(|(_, text)| text.len() == MAX_USAGE);
             if let Some((_, text)) = &mut self.capture {

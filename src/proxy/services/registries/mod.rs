@@ -2,7 +2,7 @@
 
 mod age;
 pub(crate) mod metadata;
-mod resource;
+pub(crate) mod resource;
 
 use std::sync::Arc;
 

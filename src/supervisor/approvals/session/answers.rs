@@ -15,7 +15,7 @@ const MAX_SUBJECT_BYTES: usize = 2048;
 
 impl Session {
     /// The approvals that count under `config`.
-    pub fn approvals(&self, config: &Config) -> Vec<Granted> {
+    pub(crate) fn approvals(&self, config: &Config) -> Vec<Granted> {
         let authority = Authority::of(config);
         let asks = |grant: &Grant| {
             let own = (grant.subject.client_name.as_ref()).map(|name| config.of_client(name));
@@ -28,19 +28,19 @@ impl Session {
     }
 
     /// What the supervisor has denied for the session.
-    pub fn denials(&self) -> Vec<Granted> {
+    pub(crate) fn denials(&self) -> Vec<Granted> {
         sorted(self.state.lock().denials.values().map(Denial::view))
     }
 
     /// How many approvals a resumed session would have.
-    pub fn saved_approvals(&self) -> usize {
+    pub(crate) fn saved_approvals(&self) -> usize {
         let state = self.state.lock();
         let grants = state.grants.values();
         grants.filter(|grant| !grant.is_in_policy_file).count()
     }
 
     /// After a reload the policy file speaks for what `always` added to it, or has lost again.
-    pub fn defer_to_policy_file(&self) {
+    pub(crate) fn defer_to_policy_file(&self) {
         let mut state = self.state.lock();
         state.grants.retain(|_, grant| !grant.is_in_policy_file);
     }

@@ -21,7 +21,7 @@ const MAX_AGE: Duration = Duration::from_secs(90 * 24 * 3600);
 const MAX_EMPTY: usize = 500;
 
 /// Removes sessions that ended 90 days ago, and all but the latest 500 with nothing saved.
-pub fn prune_sessions() {
+pub(crate) fn prune_sessions() {
     let mut empty = 0;
     for Ended { id, at } in ended() {
         let (Ok(run), Ok(saved)) = (store::run_path(&id), store::saved_path(&id)) else {

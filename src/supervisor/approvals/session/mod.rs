@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 
-pub use find::prune_sessions;
+pub(crate) use find::prune_sessions;
 use store::{Denial, Grant, Saved};
 
 use super::breaker::Breaker;
@@ -19,7 +19,7 @@ use super::{Authority, Subject};
 use crate::proxy::budgets::Spending;
 
 /// One session, for as long as a gate has it.
-pub struct Session {
+pub(crate) struct Session {
     id: String,
     task: Option<String>,
     state: Mutex<State>,
@@ -44,13 +44,13 @@ const MAX_ALIASES: usize = 1000;
 
 impl Session {
     /// A new session. `task` says what the workload is meant to be doing.
-    pub fn new(task: Option<String>) -> Self {
+    pub(crate) fn new(task: Option<String>) -> Self {
         Self::with(crate::audit::new_session_id(), task, State::default(), None)
     }
 
     /// Takes up a session that has ended. `wanted` is its id, an alias, or `last` for the latest
     /// `run` in the working folder. Without a `task`, it keeps the one that it had.
-    pub fn resume(wanted: &str, task: Option<String>) -> anyhow::Result<Self> {
+    pub(crate) fn resume(wanted: &str, task: Option<String>) -> anyhow::Result<Self> {
         let id = find::resolve(wanted.trim())?;
         let presence = store::take(&id)?;
         let saved = Saved::read(&id)?;
@@ -71,17 +71,17 @@ impl Session {
     }
 
     /// The session's id.
-    pub fn id(&self) -> &str {
+    pub(crate) fn id(&self) -> &str {
         &self.id
     }
 
     /// What the workload is meant to be doing.
-    pub fn task(&self) -> Option<&str> {
+    pub(crate) fn task(&self) -> Option<&str> {
         self.task.as_deref()
     }
 
     /// Notes in the state folder that the session is running, under the command `mode`.
-    pub fn begin(&self, mode: &str) -> anyhow::Result<()> {
+    pub(crate) fn begin(&self, mode: &str) -> anyhow::Result<()> {
         let mut presence = self.presence.lock();
         let file = presence
             .take()
@@ -90,7 +90,7 @@ impl Session {
     }
 
     /// Notes that the session is still running, so that even a killed one has an end.
-    pub fn touch(&self) {
+    pub(crate) fn touch(&self) {
         if let Some(file) = &*self.presence.lock() {
             let _ = file.set_modified(SystemTime::now());
         }
@@ -115,7 +115,7 @@ impl Session {
     }
 
     /// Saves the session and lets go of it.
-    pub fn end(&self) {
+    pub(crate) fn end(&self) {
         self.save_or_warn();
         self.touch();
         self.presence.lock().take();
@@ -123,7 +123,7 @@ impl Session {
 
     /// Lets `--resume` find this session by another program's id, which may come from the workload.
     /// It waits for the disk.
-    pub fn add_alias(&self, alias: &str) -> anyhow::Result<()> {
+    pub(crate) fn add_alias(&self, alias: &str) -> anyhow::Result<()> {
         ensure!(find::is_id(alias), "that is not a session id");
         let mut state = self.state.lock();
         if !state.aliases.iter().any(|known| known == alias) {
@@ -138,7 +138,7 @@ impl Session {
     }
 
     /// Whether automatic review has stopped for any client, until a reset.
-    pub fn is_circuit_open(&self) -> bool {
+    pub(crate) fn is_circuit_open(&self) -> bool {
         let state = self.state.lock();
         state.breaker.is_open || state.breakers.values().any(|breaker| breaker.is_open)
     }

@@ -49,7 +49,7 @@ const NETWORK_KEYS: [&str; 8] = [
 ];
 
 /// Converts the permission profile `profile`, by default the one that Codex would use.
-pub fn codex(text: &str, profile: Option<&str>) -> anyhow::Result<Import> {
+pub(crate) fn codex(text: &str, profile: Option<&str>) -> anyhow::Result<Import> {
     // The error's own Display quotes the line, and these settings may hold secrets.
     let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));

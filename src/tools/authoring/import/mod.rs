@@ -8,15 +8,15 @@ mod srt;
 use anyhow::Context;
 use toml_edit::{DocumentMut, Item, Table};
 
-pub use codex::codex;
-pub use srt::srt;
+pub(crate) use codex::codex;
+pub(crate) use srt::srt;
 
 use super::draft::{comment, list};
 use crate::config::Config;
 use crate::policy::{HostPattern, Ports};
 
 /// A converted policy.
-pub struct Import {
+pub(crate) struct Import {
     /// The text of the policy file, which ends with the notes as comments.
     pub policy: String,
     /// What has no equivalent, or has changed its meaning.

@@ -8,7 +8,7 @@ use super::{Conversion, Import};
 use crate::policy::{HostPattern, Ports};
 
 /// Converts `.srt-settings.json`, or the `sandbox` object of Claude Code's settings.
-pub fn srt(text: &str) -> anyhow::Result<Import> {
+pub(crate) fn srt(text: &str) -> anyhow::Result<Import> {
     let mut settings = Settings::new("", serde_json::from_str(text)?);
     let mut out = Conversion::default();
     // Tables are written in the order in which they are made.

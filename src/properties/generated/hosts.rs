@@ -2,13 +2,13 @@
 
 use std::net::Ipv4Addr;
 
-use egressgate::policy::{Host, HostIndex, HostPattern, Ports, Target};
+use crate::policy::{Host, HostIndex, HostPattern, Ports, Target};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::properties::laws::hosts::{check_host, check_pattern};
-use crate::properties::{joined, seeded};
+use super::{joined, seeded};
+use crate::properties::invariants::hosts::{check_host, check_pattern};
 
 const DEBRIS: &[&str] = &[
     "a", "B", "0", "0x", "1", "255", ".", ".", "。", "%2e", "%", "%00", "-", "_", "xn--", "ü", "ß",

@@ -7,7 +7,6 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
-use crate::properties::seeded;
 use crate::support::*;
 
 const SECRET: &str = "sk-real-4f9a1c7e2b8d6053a9e1";
@@ -144,7 +143,7 @@ impl Policy {
 }
 
 proptest! {
-    #![proptest_config(seeded(40))]
+    #![proptest_config(ProptestConfig { cases: 40, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, max_shrink_time: 20_000, ..ProptestConfig::default() })]
 
     #[test]
     fn only_what_the_policy_and_hooks_pass_leaves_the_gate(policy in policy(), calls in vec(call(), 1..50)) {

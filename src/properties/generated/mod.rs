@@ -1,19 +1,10 @@
-//! Laws that hold for any input. The seed is fixed; `PROPTEST_RNG_SEED` and `PROPTEST_CASES`
+//! The invariants, on generated input. The seed is fixed; `PROPTEST_RNG_SEED` and `PROPTEST_CASES`
 //! search elsewhere and further.
-
-/// Shared with the fuzz targets.
-mod laws {
-    pub mod handshakes;
-    pub mod hosts;
-    pub mod paths;
-    pub mod streams;
-}
 
 mod addresses;
 mod handshakes;
 mod hosts;
 mod paths;
-mod promises;
 mod streams;
 
 use proptest::prelude::*;

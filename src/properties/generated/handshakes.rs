@@ -2,18 +2,24 @@
 
 use std::sync::Arc;
 
-use egressgate::proxy::tls::Hello;
+use crate::proxy::tls::Hello;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::properties::laws::handshakes::{check_hello, check_socks};
-use crate::properties::seeded;
-use crate::support::{client_config, origin_ca_pem};
+use super::seeded;
+use crate::properties::invariants::handshakes::{check_hello, check_socks};
 
 /// A ClientHello for `allowed.test`, in records of at most `size` bytes.
 fn hello(size: usize) -> Vec<u8> {
-    let mut config = client_config(&origin_ca_pem(), &["h2"]);
+    let mut config = rustls::ClientConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    )
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_root_certificates(rustls::RootCertStore::empty())
+    .with_no_client_auth();
+    config.alpn_protocols = vec![b"h2".into()];
     config.max_fragment_size = Some(size);
     let name = "allowed.test".try_into().unwrap();
     let mut client = rustls::ClientConnection::new(Arc::new(config), name).unwrap();

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use egressgate::http::{Chunk, FrameReader};
-use egressgate::proxy::credentials::{LeakDetector, Scrubber, SecretMatcher};
+use crate::http::{Chunk, FrameReader};
+use crate::proxy::credentials::{LeakDetector, Scrubber, SecretMatcher};
 
 /// Secrets that overlap themselves and each other, with aliases of other lengths.
-pub const TOKENS: [(&str, &str); 3] = [
+pub(crate) const TOKENS: [(&str, &str); 3] = [
     ("abababab", "ALIAS-ONE"),
     ("abababab12", "ALIAS-TWO-LONGER"),
     ("12+/cdcd==", "ALIAS-3rd"),
 ];
 /// With a secret like this, the scrubber holds back by line.
-pub const PHRASES: [(&str, &str); 2] = [TOKENS[0], ("ab \"é\" cd!", "ALIAS-FOUR")];
+pub(crate) const PHRASES: [(&str, &str); 2] = [TOKENS[0], ("ab \"é\" cd!", "ALIAS-FOUR")];
 
 /// `data` in pieces of these lengths, over and over.
-pub fn pieces<'a>(mut data: &'a [u8], lengths: &[u8]) -> Vec<&'a [u8]> {
+pub(crate) fn pieces<'a>(mut data: &'a [u8], lengths: &[u8]) -> Vec<&'a [u8]> {
     let mut lengths = lengths.iter().cycle();
     std::iter::from_fn(|| {
         let length = lengths.next().map_or(data.len(), |&n| usize::from(n) + 1);
@@ -24,7 +24,7 @@ pub fn pieces<'a>(mut data: &'a [u8], lengths: &[u8]) -> Vec<&'a [u8]> {
     .collect()
 }
 
-pub fn check_scrubber(matcher: &Arc<SecretMatcher>, data: &[u8], lengths: &[u8]) {
+pub(crate) fn check_scrubber(matcher: &Arc<SecretMatcher>, data: &[u8], lengths: &[u8]) {
     let mut scrubber = Scrubber::new(matcher.clone());
     let mut detector = LeakDetector::new(matcher.clone());
     let (mut output, mut fed, mut has_tripped) = (Vec::new(), 0, false);
@@ -43,7 +43,7 @@ pub fn check_scrubber(matcher: &Arc<SecretMatcher>, data: &[u8], lengths: &[u8])
 }
 
 /// The frames are the same in any pieces, and again after they have been written out.
-pub fn check_frames(data: &[u8], lengths: &[u8]) {
+pub(crate) fn check_frames(data: &[u8], lengths: &[u8]) {
     let whole = frames(&[data]);
     assert_eq!(frames(&pieces(data, lengths)), whole);
     let mut written = Vec::new();
@@ -53,7 +53,7 @@ pub fn check_frames(data: &[u8], lengths: &[u8]) {
 }
 
 /// The pieces, with each joined to the one that it continues, and whether all were well formed.
-pub fn frames(reads: &[&[u8]]) -> (Vec<Chunk>, bool) {
+pub(crate) fn frames(reads: &[&[u8]]) -> (Vec<Chunk>, bool) {
     let (mut reader, mut joined) = (FrameReader::default(), Vec::<Chunk>::new());
     for mut read in reads.iter().copied() {
         while let Some(piece) = reader.next(&mut read).transpose() {

@@ -1,12 +1,12 @@
 //! No path gains a grant or escapes a denial, however a server decodes it.
 
-use egressgate::policy::{PathPattern, Readings};
+use crate::policy::{PathPattern, Readings};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::properties::laws::paths::{PATTERNS, check};
-use crate::properties::{joined, seeded};
+use super::{joined, seeded};
+use crate::properties::invariants::paths::{PATTERNS, check};
 
 const WORDS: &[&str] = &[
     "public",

@@ -1,9 +1,9 @@
 //! A model of how servers read paths, written apart from the gate's own.
 
-use egressgate::policy::{PathPattern, Readings};
+use crate::policy::{PathPattern, Readings};
 use percent_encoding::percent_decode;
 
-pub const PATTERNS: [&str; 6] = [
+pub(crate) const PATTERNS: [&str; 6] = [
     "/public/**",
     "/secret",
     "/secret/**",
@@ -14,7 +14,7 @@ pub const PATTERNS: [&str; 6] = [
 
 /// Reads `path` as a server that takes these `steps`. A grant must hold for what it finds, and
 /// a denial must have foreseen it.
-pub fn check(pattern: &str, path: &str, steps: &[u8]) {
+pub(crate) fn check(pattern: &str, path: &str, steps: &[u8]) {
     let served = steps.iter().fold(path.into(), |path, &n| step(path, n));
     let mut served: Vec<_> = split(&served).skip(1).map(Vec::from).collect();
     if !steps.iter().any(|n| n % STEPS == DECODE) {

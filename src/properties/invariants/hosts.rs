@@ -1,9 +1,9 @@
 //! What must hold for any text that claims to name a host.
 
-use egressgate::policy::{Host, HostIndex, HostPattern, Ports, Target};
+use crate::policy::{Host, HostIndex, HostPattern, Ports, Target};
 
 /// A host has one form, which a URL parser agrees with and which is safe in a header.
-pub fn check_host(text: &str) {
+pub(crate) fn check_host(text: &str) {
     let Ok(host) = Host::parse(text) else { return };
     let canonical = host.to_string();
     assert_eq!(Host::parse(&canonical).as_ref(), Ok(&host));
@@ -20,7 +20,7 @@ pub fn check_host(text: &str) {
 }
 
 /// A pattern reads back as itself, and matches the same in an index as alone.
-pub fn check_pattern(pattern: &str, authority: &str) {
+pub(crate) fn check_pattern(pattern: &str, authority: &str) {
     let Ok(pattern) = HostPattern::parse(pattern, Ports::Web) else {
         return;
     };

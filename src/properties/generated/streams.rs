@@ -2,17 +2,17 @@
 
 use std::sync::{Arc, LazyLock};
 
-use egressgate::http::Chunk;
-use egressgate::proxy::credentials::SecretMatcher;
+use crate::http::Chunk;
+use crate::proxy::credentials::SecretMatcher;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::OpCode;
 
-use crate::properties::laws::streams::{
+use super::{joined, seeded};
+use crate::properties::invariants::streams::{
     PHRASES, TOKENS, check_frames, check_scrubber, frames, pieces,
 };
-use crate::properties::{joined, seeded};
 
 const SCRAPS: &[&str] = &[
     "ab",

@@ -3,13 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;
 
-use egressgate::config::Config;
-use egressgate::policy::{Reason, Target, Verdict};
+use crate::config::Config;
+use crate::policy::{Reason, Target, Verdict};
 use ipnet::IpNet;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::properties::seeded;
+use super::seeded;
 
 const INTERNAL: &[&str] = &[
     "127.0.0.0/8",

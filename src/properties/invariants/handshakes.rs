@@ -2,11 +2,11 @@
 
 use std::fmt::Debug;
 
-use egressgate::policy::Target;
-use egressgate::proxy::ingress::socks::{Request, parse_greeting, parse_login, parse_request};
-use egressgate::proxy::tls::{Hello, HelloReader, looks_like_tls};
+use crate::policy::Target;
+use crate::proxy::ingress::socks::{Request, parse_greeting, parse_login, parse_request};
+use crate::proxy::tls::{Hello, HelloReader, looks_like_tls};
 
-pub fn check_socks(data: &[u8]) {
+pub(crate) fn check_socks(data: &[u8]) {
     check_prefixes(data, parse_greeting);
     check_prefixes(data, parse_login);
     if let Some(Request::Connect(Ok(target))) = check_prefixes(data, parse_request) {
@@ -15,7 +15,7 @@ pub fn check_socks(data: &[u8]) {
 }
 
 /// Gives the hello, once it has been read whole and in pieces of `length` alike.
-pub fn check_hello(data: &[u8], length: usize) -> Hello {
+pub(crate) fn check_hello(data: &[u8], length: usize) -> Hello {
     let decided = (0..=data.len().min(8)).filter_map(|end| looks_like_tls(&data[..end]));
     decided.for_each(|early| assert_eq!(Some(early), looks_like_tls(data)));
     let mut reader = HelloReader::default();

@@ -1,0 +1,208 @@
+//! One function for each fuzz target. Each panics if its input breaks an invariant.
+
+use std::sync::{Arc, LazyLock};
+
+use hickory_proto::op::Message;
+use time::OffsetDateTime;
+
+use super::invariants;
+use crate::config::Config;
+use crate::policy::{Host, PathPattern, Probe, Readings};
+use crate::proxy::credentials::SecretMatcher;
+use crate::proxy::ingress::frames::FrameEscaper;
+use crate::proxy::ingress::request_line::RequestLineEscaper;
+use crate::proxy::services::git::push::Push;
+use crate::proxy::services::github::graphql;
+use crate::proxy::services::models::endpoint::Call;
+use crate::proxy::services::models::request::judge;
+use crate::proxy::services::models::usage::UsageScanner;
+use crate::proxy::services::registries::resource::Resource;
+use crate::proxy::services::{mcp, registries::metadata};
+use crate::tools::report::{Tally, html, markdown, text};
+use crate::util::document::Format;
+use crate::util::git_config::GitConfig;
+use crate::util::json::Document;
+use crate::workload::run::dns::Names;
+
+static POLICY: LazyLock<Config> = LazyLock::new(|| {
+    let table = |kind| format!("[[registries]]\nkind = '{kind}'\nurl = 'https://{kind}.test/'\n");
+    Config::from_toml(&["npm", "pypi", "cargo"].map(table).concat()).unwrap()
+});
+
+/// Hosts, authorities and host patterns. The input is a pattern, a newline and an authority.
+pub fn hosts(text: &str) {
+    let (pattern, authority) = text.split_once('\n').unwrap_or((text, text));
+    invariants::hosts::check_host(authority);
+    invariants::hosts::check_pattern(pattern, authority);
+    assert!(
+        Probe::parse(text)
+            .ok()
+            .is_none_or(|probe| probe.request.path().starts_with('/'))
+    );
+}
+
+/// Path patterns and readings. The input is a server's steps, a path and a pattern, a line each.
+pub fn paths(text: &str) {
+    use invariants::paths::{PATTERNS, check};
+    let mut lines = text.split('\n');
+    let [steps, path, own] = [(); 3].map(|()| lines.next().unwrap_or_default());
+    // The gate is never given a path that holds its query.
+    if !path.starts_with('/') || path.contains(['?', '#']) {
+        return;
+    }
+    let [choice, steps @ ..] = steps.as_bytes() else {
+        return;
+    };
+    check(PATTERNS[usize::from(*choice) % PATTERNS.len()], path, steps);
+    if let (Ok(own), readings @ Readings::Known(_)) = (PathPattern::parse(own), Readings::of(path))
+    {
+        assert!(own.may_match(&readings) || !own.surely_matches(&readings));
+    }
+}
+
+/// The first bytes of a connection. The input's first byte is the size of a read.
+pub fn handshakes(data: &[u8]) {
+    let [length, data @ ..] = data else { return };
+    let read = usize::from(*length) + 1;
+    invariants::handshakes::check_socks(data);
+    invariants::handshakes::check_hello(data, read);
+    let (mut frames, mut lines) = (FrameEscaper::new(), RequestLineEscaper::default());
+    for bytes in data.chunks(read) {
+        frames.feed(bytes);
+        assert!(lines.feed(bytes).len() >= bytes.len());
+    }
+}
+
+/// WebSocket frames, the scrubber and the leak detector. The first two bytes are the sizes of reads.
+pub fn streams(data: &[u8]) {
+    use invariants::streams::{PHRASES, TOKENS, check_frames, check_scrubber};
+    static MATCHERS: LazyLock<[Arc<SecretMatcher>; 2]> = LazyLock::new(|| {
+        [SecretMatcher::new(TOKENS), SecretMatcher::new(PHRASES)].map(|built| built.unwrap().into())
+    });
+    if let Some((lengths, data)) = data.split_at_checked(2) {
+        check_frames(data, lengths);
+        check_scrubber(&MATCHERS[data.len() % 2], data, lengths);
+    }
+}
+
+/// Policy files. An error is one printable line that starts with its place.
+pub fn config(text: &str) {
+    // These keys, or escapes that could spell them, make loading read other files.
+    let reads_files = [
+        "command",
+        "extra_roots",
+        "clients",
+        "file",
+        "\\u",
+        "\\U",
+        "\\x",
+    ];
+    if !reads_files.iter().any(|word| text.contains(word))
+        && let Err(error) = Config::from_toml(text)
+    {
+        let message = error.to_string();
+        assert!(message.starts_with("policy:") || message.starts_with("preset "));
+        assert!(!message.contains(char::is_control));
+    }
+}
+
+/// The log's reader, and the reports made from it, in which a log's text stays text.
+pub fn log(log: &[u8]) {
+    let mut tally = Tally::default();
+    tally.read("log", log).unwrap();
+    let summary = tally.summary();
+    for report in [text(&summary, 5), markdown(&summary, 5)] {
+        assert!(!report.contains(|c: char| c.is_control() && c != '\n'));
+    }
+    assert!(!html(&summary).contains("<blink"));
+}
+
+/// What `run` parses: DNS queries, git's settings, and files that hold logins.
+pub fn sandbox(data: &[u8]) {
+    let mut names = Names::default();
+    let reply = names
+        .answer(data)
+        .and_then(|reply| Message::from_vec(&reply).ok());
+    for record in reply.iter().flat_map(|reply| &reply.answers) {
+        let address = record.data.ip_addr().unwrap();
+        let asked = Host::parse(&record.name.to_ascii());
+        assert!(address.is_loopback() || asked == Ok(names.host_at(address)));
+    }
+    if let Some(config) = GitConfig::parse(data) {
+        let written = GitConfig::parse(&config.to_bytes());
+        assert!(written.is_some_and(|written| written.to_map() == config.to_map()));
+    }
+    if let Ok(text) = str::from_utf8(data) {
+        for format in [Format::Json, Format::Yaml, Format::Ini, Format::Dotenv] {
+            let unchanged = format.edit(text, |_| None);
+            assert!(unchanged.ok().is_none_or(|unchanged| unchanged == text));
+            drop((
+                format.edit(text, |_| Some("x".into())),
+                format.retain(text, |_| false),
+            ));
+        }
+    }
+}
+
+/// Model calls and their usage, and MCP messages.
+pub fn models(data: &[u8]) {
+    let scan = |size| {
+        let mut scanner = UsageScanner::default();
+        data.chunks(size).for_each(|bytes| scanner.feed(bytes));
+        (scanner.seen.usage, scanner.seen.generated)
+    };
+    assert!(scan(1) == scan(usize::MAX));
+    let Ok(document) = Document::parse(data) else {
+        return;
+    };
+    drop(mcp::message::messages(document.root()));
+    for path in [
+        "/responses",
+        "/chat/completions",
+        "/v1/messages",
+        "/models/m:generateContent",
+    ] {
+        let judge =
+            |document: &Document<'_>| judge(document, Call::at(path).unwrap(), &POLICY.models).ok();
+        let Some(passed) = judge(&document) else {
+            continue;
+        };
+        assert!(passed.hosted.is_empty());
+        // What is sent in a call's place must pass as it is.
+        if let Some(rewritten) = passed.rewritten {
+            let again = judge(&Document::parse(rewritten.as_bytes()).unwrap());
+            assert!(again.is_some_and(|again| again.rewritten.is_none()));
+        }
+    }
+}
+
+/// A push's commands, GraphQL, and the paths and metadata of registries.
+pub fn repositories(data: &[u8]) {
+    if let Ok(push) = Push::parse(data) {
+        assert!(Push::parse(&data[..push.length]).is_ok_and(|alone| alone == push));
+        assert!(Push::parse(&data[..push.length - 1]).is_err());
+        assert!(!push.operation().contains(char::is_control));
+    }
+    let text = String::from_utf8_lossy(data);
+    let query = serde_json::json!({ "query": text }).to_string();
+    for request in [data, query.as_bytes()]
+        .into_iter()
+        .flat_map(graphql::Request::parse)
+    {
+        drop(request.expand());
+    }
+    for spec in &POLICY.registries {
+        if text.starts_with('/') && Resource::parse(spec, &spec.index.target, &text).is_some() {
+            assert!(matches!(Readings::of(&text), Readings::Known(_)));
+        }
+    }
+    let cutoff = OffsetDateTime::from_unix_timestamp(1_600_000_000).unwrap();
+    let mut filtered = Vec::new();
+    if metadata::npm(data, cutoff, &mut filtered).is_ok() {
+        assert!(serde_json::from_slice::<serde::de::IgnoredAny>(&filtered).is_ok());
+    }
+    drop(metadata::cargo(data, cutoff, std::io::sink()));
+    for as_html in [false, true] {
+        drop(metadata::pypi(data, cutoff, as_html, std::io::sink()));
+    }
+}
