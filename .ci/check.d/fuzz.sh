@@ -1,5 +1,5 @@
 #!/bin/bash
-# Keeps the fuzz targets compiling. Their laws run in `cargo test`, as properties.
+# Keeps the fuzz targets compiling. Their invariants run in `cargo test`, as properties.
 set -euo pipefail
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 # The product's own versions, which are built already.
