@@ -175,7 +175,7 @@ impl Copier<'_> {
             .plan
             .private_path(path)
             .and_then(|copy| copy.symlink_metadata().ok())
-            .map(changed);
+            .map(|copy| (copy.mtime(), copy.mtime_nsec()));
         if copied
             <= path
                 .symlink_metadata()
