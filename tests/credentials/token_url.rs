@@ -263,6 +263,27 @@ fn tokens_become_aliases_in_a_form_and_in_a_compressed_answer() {
 }
 
 #[test]
+fn an_error_keeps_its_code_and_loses_prose_that_could_repeat_the_secret() {
+    let lab = lab("", || {
+        let prose = format!("Invalid secret: {}", secret().replace('&', "&amp;"));
+        reply(
+            400,
+            json!({ "error": "invalid_client", "error_description": prose }),
+        )
+    });
+    let response = lab.send(&own_request().header("Accept", "application/xml"));
+    assert_eq!(response.status, 400);
+    assert_eq!(
+        response.text(),
+        r#"{"error":"invalid_client","error_description":""}"#
+    );
+    assert_eq!(
+        lab.origin.last_request().headers.get("accept"),
+        Some("application/json")
+    );
+}
+
+#[test]
 fn an_answer_that_cannot_be_read_is_not_passed_on() {
     for answer in [
         (|| reply(200, format!("<token>{}</token>", token()))) as fn() -> _,

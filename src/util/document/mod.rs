@@ -89,10 +89,18 @@ impl Format {
     }
 
     /// `text` without the values whose keys `keeps` rejects. JSON loses those keys too.
+    /// Comment lines go as well, since they often hold an older secret.
     pub(crate) fn retain(self, text: &str, keeps: impl Fn(&str) -> bool) -> anyhow::Result<String> {
         match self {
             Self::Json => json::retain(text, &keeps),
-            _ => self.edit(text, |field| (!keeps(&field.key)).then(String::new)),
+            _ => {
+                let text = self.edit(text, |field| (!keeps(&field.key)).then(String::new))?;
+                let is_comment = |line: &str| line.trim_start().starts_with(['#', ';']);
+                Ok(text
+                    .split_inclusive('\n')
+                    .filter(|line| !is_comment(line))
+                    .collect())
+            }
         }
     }
 }
@@ -147,6 +155,12 @@ mod tests {
                 let _ = format.retain(&text, |_| false);
             }
         }
+    }
+
+    #[test]
+    fn a_secret_in_a_comment_line_is_not_kept() {
+        let kept = Format::Dotenv.retain("  # OLD=secret\nA=1\n", |_| true);
+        assert_eq!(kept.unwrap(), "A=1\n");
     }
 
     #[test]

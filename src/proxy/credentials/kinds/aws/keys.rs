@@ -123,11 +123,12 @@ pub(super) fn open(
         aliases.pair("key id", id, alias.id().into())?;
         aliases.pair("secret", secret, alias.secret().into())?;
         if let Some(token) = token {
-            aliases.pair(
-                "session",
-                token,
-                aliases.derive("session", "", token.len()).into(),
-            )?;
+            let alias = aliases.derive("session", "", token.len());
+            // S3 answers a wrong signature with the signed headers, as bytes in hex.
+            let in_hex =
+                |text: &str| Vec::from_iter(text.bytes().map(|b| format!("{b:02x}"))).join(" ");
+            aliases.pair("session in hex", &in_hex(token), in_hex(&alias).into())?;
+            aliases.pair("session", token, alias.into())?;
         }
         Ok((KeyPair::new(id, secret, token), expiry))
     })

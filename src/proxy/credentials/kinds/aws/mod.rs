@@ -151,6 +151,10 @@ impl Claim for Resign {
             ));
         }
         signer.check_actions(Some(&signature.service), head, decoded)?;
+        // A service may ignore `Content-Encoding`, and a gzip header can hold any text.
+        if sent != decoded {
+            signer.check_actions(Some(&signature.service), head, sent)?;
+        }
         self.verified = Some(payload);
         Ok(true)
     }

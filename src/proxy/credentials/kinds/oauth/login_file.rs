@@ -62,8 +62,9 @@ impl Renewal {
         let locks = timeout(LOCK_TIMEOUT, locks).await;
         let (gates, programs) = (locks.context("another program is still renewing it")?)
             .context("it cannot be locked")?;
-        // Found out now, while the old token still works.
-        draft_beside(&path).with_context(|| {
+        // Found out now, while the old token still works. A full disk can still take an empty file.
+        let trial = draft_beside(&path).and_then(|mut draft| draft.write_all(&fs::read(&path)?));
+        trial.with_context(|| {
             format!(
                 "a new token could not be saved, as no file can be made beside {}",
                 path.display()

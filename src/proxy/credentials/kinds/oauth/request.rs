@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, RANGE};
+use http::header::{
+    ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, RANGE,
+};
 
 use super::Login;
 use super::form::Form;
@@ -142,7 +144,7 @@ impl Claim for TokenRequest {
 
     fn apply<'a>(
         mut self: Box<Self>,
-        _: &'a Head,
+        head: &'a Head,
         _: &'a dyn Caller,
         changes: &'a mut Substitutions,
     ) -> Fallible<'a, ()> {
@@ -187,6 +189,10 @@ impl Claim for TokenRequest {
             }
             // The answer must come whole and readable, or its tokens would be lost or shown.
             changes.remove(RANGE);
+            let mut accepted = head.headers().get_all(ACCEPT).iter();
+            if accepted.any(|kind| kind != "*/*" && kind != "application/x-www-form-urlencoded") {
+                changes.set(ACCEPT, "application/json")?;
+            }
             changes.set(ACCEPT_ENCODING, "identity")?;
             changes.response = Some(Box::new(|answer| {
                 Box::pin(response::take_in(login, renewal, answer))

@@ -68,7 +68,29 @@ async fn rewrite(
     for name in [CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING] {
         parts.headers.remove(name);
     }
-    Ok(Response::from_parts(parts, body))
+    let form = error_codes(&body)?;
+    (parts.headers).insert(CONTENT_TYPE, form.content_type().try_into()?);
+    Ok(Response::from_parts(parts, form.encode().into()))
+}
+
+/// An error with only its codes. Its prose can repeat a secret in a spelling that is not scrubbed.
+fn error_codes(body: &[u8]) -> anyhow::Result<Form> {
+    let is_error = |form: &Form| {
+        form.names()
+            .iter()
+            .any(|name| matches!(*name, "error" | "errors"))
+    };
+    let form = Form::parse(body).ok().filter(is_error);
+    let mut form = form.unwrap_or(Form::Json(Default::default()));
+    form.visit(&mut |name, value, _| {
+        let is_code = matches!(name, "error" | "code" | "type")
+            && value.bytes().all(|b| b.is_ascii_alphabetic() || b == b'_');
+        if !is_code {
+            value.clear();
+        }
+        Ok(())
+    })?;
+    Ok(form)
 }
 
 /// Saves the tokens that belong in the login's file, keeps the rest, and gives aliases for all.
