@@ -67,6 +67,11 @@ impl<'a> Document<'a> {
         Ok(document)
     }
 
+    /// How many values and keys it has.
+    pub(crate) fn value_count(&self) -> usize {
+        self.nodes.len()
+    }
+
     /// The outermost value.
     pub(crate) fn root(&self) -> Value<'_> {
         Value {

@@ -11,8 +11,9 @@ use serde::Serialize;
 
 use super::{Generation, RequestContext, ShutdownSignal};
 use crate::audit::{Done, Event, Usage};
-use crate::policy::{Permit, Reason, Refusal, Verdict};
+use crate::policy::{Permit, Reason, Refusal, RequestAttrs, Verdict};
 use crate::proxy::budgets::Traffic;
+use crate::proxy::services::judge_head;
 use crate::proxy::upstream::{ByteCounter, SendError};
 
 pub(super) struct Transfer {
@@ -73,8 +74,19 @@ impl Transfer {
     /// Whether `generation` allows what is under way.
     pub(super) fn recheck(&self, generation: &Generation) -> Result<(), Refusal> {
         let target = self.permit.target();
-        let is_unread_socket = self.status.get() == Some(&101) && self.context.meter().is_none();
-        if (is_unread_socket && generation.config.models.covers(target))
+        let config = &generation.config;
+        let escapes_a_check = |attrs: &RequestAttrs| {
+            let may_be_socket = attrs.method() == http::Method::GET && !attrs.only_reads();
+            may_be_socket
+                && self.context.meter().is_none()
+                && (config.models.covers(target)
+                    || config
+                        .mcp_servers
+                        .iter()
+                        .any(|server| server.may_serve(attrs))
+                    || judge_head(config, attrs).is_err())
+        };
+        if self.context.attrs.as_ref().is_some_and(escapes_a_check)
             || (self.is_uncounted.load(Ordering::Relaxed) && generation.budgets.covers(target))
         {
             let detail = "the policy now has a check that this connection began without";

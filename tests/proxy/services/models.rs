@@ -276,6 +276,7 @@ fn a_call_that_the_provider_might_read_otherwise_is_refused() {
         plain("/v1/batches;/responses"),
         plain("/v1beta/models/m:generateContent?%24httpMethod=PUT"),
         get("/v1beta/models/m:generateContent?tools.urlContext="),
+        get("/v1beta/models/m%3AgenerateContent?tools.urlContext="),
         get(RESPONSES).body("{}"),
         get("/v1/realtime").websocket(),
     ] {

@@ -12,6 +12,8 @@ use crate::util::json::Document;
 pub(crate) const MAX_REQUEST: usize = 1 << 20;
 /// Of selections, fragments and values within one another.
 const MAX_DEPTH: usize = 64;
+/// A value takes hundreds of bytes in a tree, however short its text.
+const MAX_VALUES: usize = 10_000;
 const MAX_TOKENS: usize = 50_000;
 /// Fragments can multiply a query, so its expansion has a limit of its own, in bytes.
 const MAX_EXPANDED: usize = 4 << 20;
@@ -45,7 +47,7 @@ pub(super) struct Field {
 
 struct Expander<'a> {
     request: &'a Request,
-    /// Each with the length of its text.
+    /// Each with what a use of it counts for.
     variables: HashMap<String, (Value, usize)>,
     room: usize,
 }
@@ -60,8 +62,7 @@ impl Request {
     /// Reads a body, unless GitHub's parser might read it differently.
     pub(crate) fn parse(body: &[u8]) -> Result<Self> {
         const SHAPE: &str = "it is not one JSON object with a query, and no key twice";
-        Document::parse(body).map_err(|_| SHAPE)?;
-        let mut members: Map<_, _> = serde_json::from_slice(body).map_err(|_| SHAPE)?;
+        let mut members = json_object(body)?;
         members.remove("operationName");
         let variables = match members.remove("variables") {
             Some(Value::Object(variables)) => variables,
@@ -139,7 +140,7 @@ impl Expander<'_> {
                 (None, Some(default)) => self.value(default.value())?,
                 (None, None) => Value::Null,
             };
-            let length = value.to_string().len();
+            let length = value.to_string().len() + SELECTION_COST * count_values(&value);
             self.spend(length)?;
             if self.variables.insert(name, (value, length)).is_some() {
                 return Err(REPEATED);
@@ -251,6 +252,23 @@ impl Expander<'_> {
     }
 }
 
+/// The members of a request's body.
+pub(super) fn json_object(body: &[u8]) -> Result<Map<String, Value>> {
+    const SHAPE: &str = "it is not one JSON object with no key twice";
+    if Document::parse(body).map_err(|_| SHAPE)?.value_count() > MAX_VALUES {
+        return Err("it has more than 10,000 values");
+    }
+    serde_json::from_slice(body).map_err(|_| SHAPE)
+}
+
+fn count_values(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(count_values).sum(),
+        Value::Object(members) => members.values().map(count_values).sum(),
+        _ => 0,
+    }
+}
+
 fn is_query(operation: &cst::OperationDefinition) -> bool {
     (operation.operation_type()).is_none_or(|kind| kind.query_token().is_some())
 }
@@ -285,6 +303,20 @@ mod tests {
                 prop_assert!(operations.is_err() || operations.unwrap().last().unwrap().is_mutation);
             }
         }
+    }
+
+    #[test]
+    fn many_small_values_are_refused_however_short_their_text() {
+        let expand = |count| {
+            let query = "query($v: X) { a: x(v: $v) b: x(v: $v) c: x(v: $v) }";
+            let body = json!({ "query": query, "variables": { "v": vec![json!({}); count] } });
+            Request::parse(body.to_string().as_bytes())?
+                .expand()
+                .map(drop)
+        };
+        assert_eq!(expand(1000), Ok(()));
+        assert!(expand(9000).unwrap_err().contains("too large"));
+        assert!(expand(100_000).unwrap_err().contains("10,000 values"));
     }
 
     #[test]

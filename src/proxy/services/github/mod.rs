@@ -93,9 +93,8 @@ impl ApiRequest {
             }
             Self::Write(write, _) => {
                 let body = (read_request(&mut exchange, MAX_REQUEST).await).map_err(refuse)?;
-                Document::parse(&body).map_err(|error| refuse(unreadable(error)))?;
-                let inputs = serde_json::from_slice(&body)
-                    .map_err(|_| refuse(unreadable("it is not a JSON object")))?;
+                let inputs =
+                    graphql::json_object(&body).map_err(|clause| refuse(unreadable(clause)))?;
                 write.check_inputs(&inputs).map_err(refuse)?;
                 Ok(Finding::filtered(operation, None))
             }

@@ -62,6 +62,7 @@ impl<'a> Endpoint<'a> {
         let is_only = |method: Method| attrs.methods().all(|other| other == method);
         match Call::at(path) {
             _ if has_system_parameter(attrs) => Self::Other,
+            None if may_be_gemini_call(attrs) => Self::Other,
             None if attrs.only_reads() => Self::Read,
             _ if !is_unambiguous(attrs) => Self::Other,
             None if path.ends_with("/alpha/search") => Self::WebSearch,
@@ -92,6 +93,17 @@ impl<'a> Call<'a> {
 pub(super) fn is_unambiguous(attrs: &RequestAttrs) -> bool {
     matches!(attrs.readings(), Readings::Known(all) if all.len() == 1)
         && !attrs.path().contains('%')
+}
+
+/// Whether some server would take the path for a call that a GET can make, such as with `%3A`.
+fn may_be_gemini_call(attrs: &RequestAttrs) -> bool {
+    let Readings::Known(all) = attrs.readings() else {
+        return true;
+    };
+    all.iter().flatten().any(|segment| {
+        Call::at(&String::from_utf8_lossy(segment))
+            .is_some_and(|call| call.format == Format::Gemini)
+    })
 }
 
 /// Google's APIs take another method, headers or a body from parameters such as `$httpMethod`.

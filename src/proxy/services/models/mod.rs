@@ -74,6 +74,11 @@ impl Models {
             None => self.check_call(&document, SOCKET_CALL),
             Some(kind) => {
                 let passed = request::judge(&document, SOCKET_CALL, &self.config.models)?;
+                // An event such as `response.steer` starts a response too.
+                if !matches!(&*kind, "response.cancel" | "response.interrupt") {
+                    self.ledger
+                        .reserve_tokens(0, &self.config.models.max_tokens)?;
+                }
                 Ok(finding(
                     format!("model.event {}", operation_name(&kind)),
                     passed,
