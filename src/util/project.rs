@@ -49,10 +49,15 @@ pub(crate) fn candidates<'a>(
     let home = home.and_then(|home| home.canonicalize().ok());
     let home = home.unwrap_or_else(|| "/".into());
     folder.ancestors().take_while(move |candidate| {
+        // A command can set the sticky bit on its project, which must not hide the project's policy.
         let is_shared = || {
-            candidate
-                .metadata()
-                .is_ok_and(|found| found.mode() & STICKY != 0)
+            let is_temporary = ["/tmp", "/var/tmp", "/dev/shm"]
+                .iter()
+                .any(|path| *candidate == Path::new(path));
+            let user = rustix::process::geteuid().as_raw();
+            is_temporary
+                || (candidate.metadata())
+                    .is_ok_and(|found| found.mode() & STICKY != 0 && found.uid() != user)
         };
         !home.starts_with(candidate) && (*candidate == folder || !is_shared())
     })

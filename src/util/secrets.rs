@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use aho_corasick::AhoCorasick;
 
 /// A name is secret if one of its words ends in one of these.
-const SECRET_ENDINGS: [&str; 20] = [
+const SECRET_ENDINGS: [&str; 22] = [
     "token",
     "tokens",
     "secret",
@@ -14,6 +14,8 @@ const SECRET_ENDINGS: [&str; 20] = [
     "password",
     "passwd",
     "passphrase",
+    "sshpass",
+    "smtppass",
     "credential",
     "credentials",
     "apikey",
@@ -32,6 +34,8 @@ const SECRET_ENDINGS: [&str; 20] = [
 const SECRET_WORDS: [&str; 10] = [
     "key", "keys", "pass", "pwd", "pw", "pat", "auth", "creds", "dsn", "bearer",
 ];
+/// Or if two words in a row make one of these. The last two unlock Bitwarden and 1Password.
+const SECRET_PAIRS: [&str; 3] = ["connectionstring", "bwsession", "opsession"];
 /// Unless it ends in one of these, which say something about a secret.
 const HARMLESS_LAST_WORDS: [&str; 17] = [
     "file",
@@ -99,7 +103,7 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
     };
     let is_harmless = |last: &String| HARMLESS_LAST_WORDS.contains(&&**last);
     let pairs = || words.windows(2).map(<[String]>::concat);
-    (words.iter().any(is_secret) || pairs().any(|pair| pair == "connectionstring"))
+    (words.iter().any(is_secret) || pairs().any(|pair| SECRET_PAIRS.contains(&&*pair)))
         && !words.last().is_some_and(is_harmless)
 }
 
@@ -132,7 +136,15 @@ pub(crate) fn is_secret_value(value: &str) -> bool {
                 && !is_plain_value(name, value)
         })
     };
+    // conda puts a channel's token in its path.
+    let is_channel_token = |rest: &str| {
+        rest.split('/')
+            .next()
+            .is_some_and(|token| token.len() >= 20)
+    };
     value.contains("PRIVATE KEY-----")
+        || value.contains("PRIVATE KEY BLOCK-----")
+        || (value.contains("://") && value.split("/t/").skip(1).any(is_channel_token))
         || matches!(without_logins(value), Cow::Owned(_))
         || has_token(value)
         || has_secret_pair()
@@ -247,6 +259,25 @@ mod tests {
         ] {
             assert!(!looks_secret(name, value), "{name}={value}");
         }
+    }
+
+    #[test]
+    fn secrets_with_unusual_names_and_places_are_known() {
+        for name in [
+            "SSHPASS",
+            "sendemail.smtppass",
+            "BW_SESSION",
+            "OP_SESSION_my",
+        ] {
+            assert!(looks_secret(name, "hunter2"), "{name}");
+        }
+        assert!(is_secret_value(
+            "https://conda.example/t/ab-0123456789-0123456789/main"
+        ));
+        assert!(!looks_secret(
+            "DESKTOP_SESSION",
+            "https://forum.example/t/42/a"
+        ));
     }
 
     proptest::proptest! {

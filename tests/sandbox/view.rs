@@ -148,6 +148,7 @@ fn a_projects_policy_holds_in_its_subfolders_and_worktrees() {
     fixture.host(
         "cd project; git init -q; git add .; git -c user.name=A -c user.email=a@example.com commit -qm x; git worktree add -q ../linked; mkdir sub; cd sub
         if egressgate check; then exit 1; fi; egressgate trust --yes; egressgate check GET https://a.test/
+        chmod +t ..; egressgate check GET https://a.test/
         cd ~/linked; egressgate check GET https://a.test/; echo '#' >>egressgate.toml; ! egressgate check",
     );
 }

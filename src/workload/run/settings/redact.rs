@@ -61,7 +61,9 @@ pub(super) fn redacted(text: &str, format: Format, alias: Alias) -> Option<Redac
         alias,
         is_changed: Cell::new(false),
     };
-    let lines = text
+    // A backslash continues a value, such as a signing key, on the next line.
+    let joined = text.replace("\\\r\n", "").replace("\\\n", "");
+    let lines = joined
         .lines()
         .filter(|line| !line.trim_start().starts_with(['#', ';']));
     let text = match format {
@@ -114,7 +116,9 @@ impl Redactor<'_> {
         let end = [line.find('='), line.find(": "), line.find(" \"")]
             .into_iter()
             .flatten()
-            .min();
+            .min()
+            // Java's properties also take a bare colon or a space.
+            .or_else(|| line.find([':', ' ']).filter(|_| !line.contains("://")));
         // A URL on a line of its own continues the setting above.
         match end
             .map(|end| line.split_at(end + 1))
@@ -206,6 +210,7 @@ mod tests {
         fn settings_stay_and_secrets_go(secret in "[A-Z]{4}[0-9a-z+=]{12}", noise in ".{0,40}") {
             for (format, text) in [
                 (Format::Lines, "a=kept\n//r.example/:_authToken=@\n# old=@\nindex-url =\n  https://u:@@r.example/\nnpmAuthToken: @\nhttps-proxy=@"),
+                (Format::Lines, "a=kept\nrepoPassword:@\nrepoToken @\nsigningKey=first\\\n  @\\\r\n  @"),
                 (Format::Toml, "a = 'kept'\n[registry]\ntoken = '@'\n[mcp]\nargs = ['--api-key', '@']"),
                 (Format::Json, r#"{"a": "kept", "env": {"ANTHROPIC_API_KEY": "@"}}"#),
                 (Format::Xml, "<s><a>kept</a><!-- @ --><password><![CDATA[@]]></password><proxies><host>@</host></proxies><passphrase>@</passphrase></s>"),
