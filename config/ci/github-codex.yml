@@ -29,7 +29,7 @@ jobs:
           presets: codex
           allow: packages.example.net
           fail-on-deny: true
-          run: codex exec -s workspace-write -c sandbox_workspace_write.network_access=true -- "$TASK"
+          run: codex exec -s danger-full-access -- "$TASK"
       - if: always() && steps.gate.outputs.log
         uses: actions/upload-artifact@v7
         with:

@@ -32,7 +32,7 @@ codex:
   script:
     - >-
       egressgate run --preset codex --allow packages.example.net --fail-on-deny --log "$JOB_DIR/egress.jsonl" --
-      codex exec -s workspace-write -c sandbox_workspace_write.network_access=true -- "$TASK" </dev/null
+      codex exec -s danger-full-access -- "$TASK" </dev/null
   after_script:
     # The agent may have left links under these names.
     - rm -rf egress.jsonl egress.html

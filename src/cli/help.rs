@@ -28,7 +28,7 @@ const GROUPS: [(&str, &[&str]); 6] = [
         "Point a workload at a gate",
         &["env", "ca", "connect", "codex-hooks"],
     ),
-    ("Set up this machine", &["doctor", "generate"]),
+    ("Set up this machine", &["doctor", "homes", "generate"]),
 ];
 
 /// `command`, with a help text that lists its subcommands by group.

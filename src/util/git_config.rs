@@ -377,14 +377,18 @@ mod tests {
         config.entries().map(line).collect()
     }
 
-    fn listed_by_git(bytes: &[u8]) -> String {
+    fn listed_by_git(bytes: &[u8]) -> Option<String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
         let mut git = std::process::Command::new("git");
         let output = git
             .args(["config", "--list", "-z", "--file"])
             .arg(file.path());
-        String::from_utf8(output.output().unwrap().stdout).unwrap()
+        let output = output.output().unwrap();
+        output
+            .status
+            .success()
+            .then(|| String::from_utf8(output.stdout).unwrap())
     }
 
     proptest! {
@@ -397,11 +401,12 @@ mod tests {
             value in "[ v#\"\\\\\n]{0,4}",
         ) {
             let text = format!("[a]\n{}", lines.concat());
-            let mut config = GitConfig::parse(text.as_bytes()).unwrap();
-            prop_assert_eq!(listed(&config), listed_by_git(text.as_bytes()));
+            let config = GitConfig::parse(text.as_bytes());
+            prop_assert_eq!(config.as_ref().map(listed), listed_by_git(text.as_bytes()));
+            let Some(mut config) = config else { return Ok(()) };
             config.set(&Key::plain("b.k"), &[]);
             config.set(&Key::plain("a.k"), &[Some(value.into())]);
-            prop_assert_eq!(listed(&config), listed_by_git(&config.to_bytes()));
+            prop_assert_eq!(Some(listed(&config)), listed_by_git(&config.to_bytes()));
         }
 
         #[test]
