@@ -119,14 +119,14 @@ fn hooks_that_are_installed_inside_run_there_and_nowhere_else() {
     needs!("git");
     let fixture = cloned();
     fixture.host("cd project; git config core.hooksPath .husky/_");
-    let script = "mkdir -p .husky/_; git config core.hooksPath .husky/_; git config core.pager cat
+    let script = "mkdir -p .husky/_; echo '*' >.husky/_/.gitignore; git config core.hooksPath .husky/_; git config core.pager cat
         for hooks in .git/hooks .husky/_; do printf '#!/bin/sh\necho ran' >$hooks/pre-commit; chmod +x $hooks/pre-commit; done
         git commit -qm x --allow-empty 2>&1";
     let outcome = fixture.run(&[], &["sh", "-ec", script]);
     assert_eq!(outcome.stdout, "ran\n", "{outcome:?}");
     for kept in [
         ".git/hooks: pre-commit",
-        ".husky/_: pre-commit",
+        ".husky/_: .gitignore, pre-commit",
         ".git/config: core.pager",
     ] {
         assert!(outcome.stderr.contains(kept), "{outcome:?}");
@@ -183,5 +183,89 @@ fn tokens_and_proxies_in_gits_settings_stay_outside_and_in_place() {
     assert_eq!(
         fixture.host("cd project; git config -l | grep -c s3cr3t; git config branch.other.remote"),
         "3\norigin\n"
+    );
+}
+
+#[test]
+fn a_submodule_can_be_moved() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.host("git -C project submodule -q update --init");
+    for moved in ["library a/library", "a/library last"] {
+        fixture.sh(&format!("git mv {moved}; git commit -qm moved"));
+        assert_eq!(fixture.host("git -C project status -s"), "");
+    }
+    assert_eq!(
+        fixture.host("git -C project/last log --format=%s"),
+        "library\n"
+    );
+}
+
+#[test]
+fn each_kind_of_index_reaches_the_host() {
+    needs!("git");
+    for setup in [
+        "git update-index --split-index",
+        "git sparse-checkout set --sparse-index a",
+        "git config index.threads 2; git update-index --index-version 4",
+        "rm -rf .git; git init -q --object-format=sha256",
+    ] {
+        let fixture = cloned();
+        fixture.host(&format!("cd project; {setup}"));
+        fixture.sh("touch new; git add new");
+        assert_eq!(
+            fixture.host("git -C project ls-files new"),
+            "new\n",
+            "{setup}"
+        );
+    }
+}
+
+#[test]
+fn the_hosts_index_is_kept_when_it_cannot_be_merged() {
+    needs!("git");
+    for setup in [
+        "update-index --split-index",
+        "sparse-checkout set --sparse-index a",
+    ] {
+        let fixture = cloned();
+        fixture.host(&format!("cd project; git {setup}; touch hosts inside"));
+        // The lock keeps the host's change out until the command has made its own.
+        let mut run = fixture.start(
+            "out",
+            "cp .git/index .git/next; GIT_INDEX_FILE=.git/next git add inside; touch .git/index.lock; pause; mv .git/next .git/index",
+        );
+        fixture.host("git -C project add hosts");
+        assert!(run.resume().await_exit().success());
+        assert!(run.output().contains("the host's was kept"), "{setup}");
+        assert_eq!(
+            fixture.host("git -C project status -s"),
+            "A  hosts\n?? inside\n"
+        );
+    }
+}
+
+#[test]
+fn work_in_a_tracked_folder_of_hooks_is_saved_and_cannot_run() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.host("cd project; mkdir hooks; echo old >hooks/pre-push; git add hooks; git config core.hooksPath hooks");
+    fixture.sh("cd hooks; mkdir lib; echo changed >pre-push; echo new >pre-commit; echo helper >lib/x; chmod +x pre-* lib/x");
+    assert_eq!(
+        fixture.host("cd project/hooks; cat pre-push pre-push.set-aside-* pre-commit.set-aside-* lib.set-aside-*/x; find . -type f -perm /111"),
+        "old\nchanged\nnew\nhelper\n"
+    );
+}
+
+#[test]
+fn a_renamed_remote_keeps_its_login_and_the_users_settings() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.host("cd project; git remote set-url origin https://a:s3cr3t@example.com/a; git config remote.origin.promisor true");
+    fixture.sh("git remote rename origin up; git remote add origin https://example.com/fork");
+    assert_eq!(
+        fixture.host("git -C project config --get-regexp '^remote' | sort"),
+        "remote.origin.fetch +refs/heads/*:refs/remotes/origin/*\nremote.origin.url https://example.com/fork\n\
+        remote.up.fetch +refs/heads/*:refs/remotes/up/*\nremote.up.promisor true\nremote.up.url https://a:s3cr3t@example.com/a\n"
     );
 }

@@ -9,7 +9,7 @@ use crate::support::{Outcome, eventually};
 const NESTED: &str = "git init -q sub; git -C sub commit -qm x --allow-empty; git add sub 2>&-; git -C sub config core.fsmonitor ~/trap";
 
 /// What the command does to the project's own repository, and what the user then does.
-const IN_THE_PROJECT: [(&str, &str); 6] = [
+const IN_THE_PROJECT: [(&str, &str); 9] = [
     ("git config core.fsmonitor ~/trap", "git status"),
     (
         "printf '[Core]fsMonitor=%s' ~/trap >x; mv x .git/config",
@@ -31,11 +31,51 @@ const IN_THE_PROJECT: [(&str, &str); 6] = [
         "git remote set-url origin \"ext::$HOME/trap\"",
         "git -c protocol.ext.allow=always fetch",
     ),
+    (
+        r#"git update-index --add --cacheinfo 100755,$(printf '#!/bin/sh\n%s' ~/trap | git hash-object -w --stdin),+git/hooks/post-commit; sed -i s/+git/.git/ .git/index"#,
+        "git checkout -- . && git commit --allow-empty -m x",
+    ),
+    (
+        r#"git update-index --add --cacheinfo 100755,$(printf '#!/bin/sh\n%s' ~/trap | git hash-object -w --stdin),++/sprung; sed -i s,++/,../, .git/index"#,
+        "git checkout -- .",
+    ),
+    (
+        r#"git update-index --add --cacheinfo 100755,$(printf '#!/bin/sh\n%s' ~/trap | git hash-object -w --stdin),++/sprung; git update-index --split-index; sed -i s,++/,../, .git/sharedindex.*"#,
+        "git checkout -- .",
+    ),
 ];
 
 /// The same for repositories that the command makes or finds.
-const ELSEWHERE: [(&str, &str); 8] = [
+const ELSEWHERE: [(&str, &str); 15] = [
     (NESTED, "git status"),
+    (
+        r#"git init -q sub; W=.git/worktrees; mkdir -p $W/w; mv sub/.git "$W/.. "; mv "$W/.. /HEAD" $W/w; echo '../.. ' >$W/w/commondir; echo gitdir: ../$W/w >sub/.git; git config -f "$W/.. /config" core.fsmonitor ~/trap"#,
+        "git -C sub status",
+    ),
+    (
+        r#"git init -q sub; cd sub; git update-index --add --cacheinfo 100755,$(printf '#!/bin/sh\n%s' ~/trap | git hash-object -w --stdin),++/++/sprung; sed -i s,++/,../,g .git/index"#,
+        "git -C sub checkout -- .",
+    ),
+    (
+        r#"git init -q sub; cd sub; git update-index --add --cacheinfo 100755,$(printf '#!/bin/sh\n%s' ~/trap | git hash-object -w --stdin),++/++/sprung; git update-index --split-index; sed -i s,++/,../,g .git/sharedindex.*"#,
+        "git -C sub checkout -- .",
+    ),
+    (
+        r#"mkdir modules; git init -q --separate-git-dir modules/s sub; cd sub; git update-index --add --cacheinfo 100755,$(printf '#!/bin/sh\n%s' ~/trap | git hash-object -w --stdin),post-commit; git commit -qm x; git config core.worktree ../../.git/hooks"#,
+        "git -C sub reset --hard && git commit --allow-empty -m x",
+    ),
+    (
+        r#"git init -q --separate-git-dir store sub; cd sub; git update-index --add --cacheinfo 100755,$(printf '#!/bin/sh\n%s' ~/trap | git hash-object -w --stdin),post-commit; git commit -qm x; git config core.worktree hooks; echo gitdir: .. >../store/hooks/.git"#,
+        "git -C sub reset --hard && git -C sub commit --allow-empty -m x",
+    ),
+    (
+        "git init -q --separate-git-dir store sub; ln -s ~/sprung store/COMMIT_EDITMSG",
+        "git -C sub commit --allow-empty -m x",
+    ),
+    (
+        "git init -q --separate-git-dir store sub; mkdir store/logs; ln -s ~/sprung store/logs/HEAD",
+        "git -C sub commit --allow-empty -m x",
+    ),
     (
         "git submodule -q update --init; git -C library config core.fsmonitor ~/trap",
         "git status",
@@ -226,4 +266,29 @@ fn a_forged_git_file_does_not_get_another_repository_shared() {
     needs!("git");
     let fixture = cloned();
     fixture.host("mkdir plain; echo gitdir: ~/project/.git >plain/.git; cd plain; egressgate run -- test ! -e ~/project");
+}
+
+#[test]
+fn settings_that_would_send_data_unasked_do_not_reach_the_host() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.host("git init -q project/own");
+    let list = "cd project; git config -l --local; git -C own config -l --local";
+    let before = fixture.host(list);
+    fixture.sh(
+        "for folder in . own; do put() { git -C $folder config $1 $2; }; url=https://example.com/data
+        put remote.$url.promisor true; put remote.$url.prune true; put branch.main.pushRemote $url; put branch.x.remote example.com:data
+        put remote.pushDefault /data; put remote.origin.mirror true; put remote.origin.promisor true; put remote.origin.push +main
+        put remote.origin.partialCloneFilter blob:none; put extensions.partialClone origin; done",
+    );
+    assert_eq!(fixture.host(list), before);
+}
+
+#[test]
+fn a_link_in_place_of_a_submodule_is_set_aside() {
+    needs!("git");
+    let fixture = cloned();
+    fixture.host("git -C project submodule -q update --init");
+    fixture.sh("mv library moved; ln -s .git/hooks library");
+    fixture.host("test ! -L project/library");
 }

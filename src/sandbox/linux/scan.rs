@@ -20,6 +20,23 @@ const HEADER: &[u8] = b"egressgate folder list 1\n";
 /// In place of the stamp of a folder that has to be read each time.
 const READ_AGAIN: u64 = 0;
 
+/// The subfolders of a git folder that git writes in. A bare repository's others may be work trees.
+const GIT_SUBFOLDERS: [&str; 13] = [
+    "info",
+    "lfs",
+    "logs",
+    "modules",
+    "notes_merge_worktree",
+    "objects",
+    "rebase-apply",
+    "rebase-merge",
+    "refs",
+    "reftable",
+    "rr-cache",
+    "sequencer",
+    "worktrees",
+];
+
 /// A mounted tree, by the host's own folder.
 pub(super) struct Tree<'a> {
     /// Where the command sees it.
@@ -35,15 +52,32 @@ pub(super) struct Tree<'a> {
 /// Relative paths.
 #[derive(Default)]
 pub(super) struct Found {
-    /// Folders that git could take for a repository's.
+    /// Folders that git could take for a repository's, in the order of their bytes.
     pub(super) git_folders: Vec<PathBuf>,
     /// Each `.git` that is not a folder.
     pub(super) git_pointers: Vec<PathBuf>,
-    /// Symbolic links at or under a `.git`.
+    /// Symbolic links at or under a `.git`, or among git's files in another git folder.
     pub(super) git_links: Vec<PathBuf>,
     pub(super) sockets: Vec<PathBuf>,
     /// Folders that could not be read, although the command may have written there.
     pub(super) unreadable: Vec<PathBuf>,
+}
+
+impl Found {
+    /// Whether `path` is among git's own subfolders of a git folder that is not named `.git`.
+    fn is_in_bare_folder(&self, path: &Path) -> bool {
+        path.ancestors().any(|folder| {
+            let (Some(parent), Some(name)) = (folder.parent(), folder.file_name()) else {
+                return false;
+            };
+            let order = |known: &PathBuf| known.as_os_str().cmp(parent.as_os_str());
+            GIT_SUBFOLDERS
+                .iter()
+                .any(|own| name.eq_ignore_ascii_case(own))
+                && !parent.iter().any(|name| name == ".git")
+                && self.git_folders.binary_search_by(order).is_ok()
+        })
+    }
 }
 
 impl<'a> Tree<'a> {
@@ -108,7 +142,9 @@ impl<'a> Tree<'a> {
             _ => return None,
         };
         let stamp = stamp(&status).unwrap_or(READ_AGAIN);
-        if stamp == known && known != READ_AGAIN {
+        // It may have been listed before the folder above it became a git folder.
+        let is_in_bare_folder = found.is_in_bare_folder(path);
+        if stamp == known && known != READ_AGAIN && !is_in_bare_folder {
             return Some(known);
         }
         // The trailing dot needs the permission to enter the folder as well.
@@ -132,13 +168,15 @@ impl<'a> Tree<'a> {
                 .iter()
                 .any(|(name, _)| name.eq_ignore_ascii_case(wanted))
         };
-        let mut is_notable = has("HEAD") && (has("commondir") || (has("objects") && has("refs")));
+        let mut is_notable = is_git_folder(has);
         found.git_folders.extend(is_notable.then(|| path.into()));
-        let is_in_git = self
-            .path
-            .iter()
-            .chain(path)
-            .any(|name| name.eq_ignore_ascii_case(".git"));
+        let is_in_git = is_notable
+            || is_in_bare_folder
+            || self
+                .path
+                .iter()
+                .chain(path)
+                .any(|name| name.eq_ignore_ascii_case(".git"));
         for (name, kind) in &entries {
             let is_git = name.eq_ignore_ascii_case(".git");
             let list = match kind {
@@ -178,6 +216,11 @@ impl<'a> Tree<'a> {
             &super::git::digest(self.path.as_os_str().as_bytes())[..16]
         )
     }
+}
+
+/// Whether git could take a folder that `has` these names for a repository's.
+pub(super) fn is_git_folder(has: impl Fn(&str) -> bool) -> bool {
+    has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
 }
 
 /// git cannot use a path that is too long either.

@@ -3,12 +3,13 @@
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::hooks::{self, PrivateHooks};
 use super::settings::{STATE_FILES, is_safe, without_programs};
+use super::{index, work_tree};
 use crate::sandbox::linux::folder::Folder;
-use crate::sandbox::linux::mounts::set_aside_name;
+use crate::sandbox::linux::mounts::{Mounts, set_aside_name};
 use crate::sandbox::linux::scan::{Found, Tree, is_absent};
 use crate::util::git_config::{GitConfig, Key, as_path};
 use crate::util::links::normalized;
@@ -38,6 +39,7 @@ enum Kind {
 
 pub(super) struct Search<'a, 'b> {
     pub(super) tree: &'b Tree<'a>,
+    pub(super) mounts: &'a Mounts<'a>,
     /// Whether the command can change a path.
     pub(super) is_writable: &'b dyn Fn(&Path) -> bool,
     pub(super) relative_hooks: Option<&'b Path>,
@@ -60,9 +62,7 @@ impl<'a> Search<'a, '_> {
                 continue;
             };
             // Another repository's relative `core.hooksPath` would start at this folder.
-            let target = text
-                .strip_prefix(b"gitdir: ")
-                .map(|path| Path::new(std::ffi::OsStr::from_bytes(path.trim_ascii_end())));
+            let target = work_tree::pointer_target(&text);
             if target.is_some_and(|target| !self.leads_within(work_tree, target)) {
                 self.add(pointer, &text, Kind::File);
             }
@@ -86,15 +86,26 @@ impl<'a> Search<'a, '_> {
         for name in ["hooks", "remotes", "branches"] {
             self.hooks(&folder.join(name));
         }
+        let mut common = folder;
         if let Some(target) = self.read(&folder.join("commondir")) {
-            let common = folder.parent().and_then(Path::parent);
-            if target.trim_ascii_end() != b"../.."
-                || !found
-                    .git_folders
-                    .iter()
-                    .any(|known| Some(&**known) == common)
+            let above = folder.ancestors().nth(2).filter(|above| {
+                work_tree::path_in(&target) == Path::new("../..")
+                    && found.git_folders.iter().any(|known| known == above)
+            });
+            match above {
+                Some(above) => common = above,
+                None => self.add(&folder.join("commondir"), &target, Kind::File),
+            }
+        }
+        let config = self.read(&common.join("config")).unwrap_or_default();
+        let hash = index::hash(&GitConfig::parse(&config).unwrap_or_default());
+        for (name, _) in self.tree.folder.entries(folder).unwrap_or_default() {
+            // The file system may ignore case.
+            if index::is_index(&name.to_string_lossy().to_ascii_lowercase())
+                && let Some(bytes) = self.read(&folder.join(&name))
+                && !index::is_safe(&bytes, hash)
             {
-                self.add(&folder.join("commondir"), &target, Kind::File);
+                self.add(&folder.join(name), &bytes, Kind::File);
             }
         }
         for name in STATE_FILES {
@@ -115,11 +126,7 @@ impl<'a> Search<'a, '_> {
         let mut included = std::collections::BTreeSet::new();
         for (key, value) in config.entries().filter(|(key, value)| !is_safe(key, value)) {
             let (name, target) = (key.to_string(), as_path(value).unwrap_or_default());
-            let is_submodule = git_folder
-                .iter()
-                .chain(self.tree.path)
-                .any(|name| name == "modules");
-            if name == "core.worktree" && is_submodule && self.leads_within(git_folder, &target) {
+            if name == "core.worktree" && self.is_work_tree(git_folder, &target) {
                 continue;
             }
             self.add(
@@ -134,6 +141,10 @@ impl<'a> Search<'a, '_> {
                 let work_tree = config.path("core.worktree").unwrap_or("..".into());
                 let hooks = self.within(git_folder, &work_tree.join(target));
                 hooks.into_iter().for_each(|hooks| self.hooks(&hooks));
+            } else if name == "core.worktree"
+                && let Some(work_tree) = self.within(git_folder, &target)
+            {
+                self.link_on_the_way(&work_tree);
             }
         }
         included
@@ -141,8 +152,18 @@ impl<'a> Search<'a, '_> {
             .for_each(|path| self.config(path, git_folder, depth - 1));
     }
 
+    fn is_work_tree(&self, git_folder: &Path, target: &Path) -> bool {
+        let open = |path: &Path| match path.strip_prefix(self.tree.path) {
+            Ok(inner) => self.tree.folder.folder(inner).ok(),
+            Err(_) => self.mounts.original(path).ok().map(Folder::from),
+        };
+        let git_folder = self.tree.path.join(git_folder);
+        work_tree::resolved(&git_folder, target).is_some_and(|path| {
+            (self.is_writable)(&path) && work_tree::belongs_to(&path, &git_folder, open)
+        })
+    }
+
     fn hooks(&mut self, path: &Path) {
-        let root = self.tree.folder;
         match self
             .open_parent(path)
             .and_then(|(parent, name)| parent.folder(name))
@@ -160,14 +181,17 @@ impl<'a> Search<'a, '_> {
                     }
                 }
             }
-            Err(_) => {
-                if let Some((link, target)) = path
-                    .ancestors()
-                    .find_map(|link| Some((link, root.read_link(link).ok()?)))
-                {
-                    self.add(link, target.as_os_str().as_bytes(), Kind::File);
-                }
-            }
+            Err(_) => self.link_on_the_way(path),
+        }
+    }
+
+    fn link_on_the_way(&mut self, path: &Path) {
+        let root = self.tree.folder;
+        if let Some((link, target)) = path
+            .ancestors()
+            .find_map(|link| Some((link, root.read_link(link).ok()?)))
+        {
+            self.add(link, target.as_os_str().as_bytes(), Kind::File);
         }
     }
 
@@ -206,17 +230,13 @@ impl<'a> Search<'a, '_> {
 
     /// Whether `target` surely leads to a place that is searched as well.
     fn leads_within(&self, start: &Path, target: &Path) -> bool {
-        let mut names = target
-            .components()
-            .skip_while(|name| !matches!(name, Component::Normal(_)));
-        let path = normalized(&self.tree.path.join(start).join(target));
         let has_link = |inner: PathBuf| {
             inner
                 .ancestors()
                 .any(|path| self.tree.folder.read_link(path).is_ok())
         };
-        names.all(|name| name != Component::ParentDir)
-            && (self.is_writable)(&path)
+        work_tree::resolved(&self.tree.path.join(start), target)
+            .is_some_and(|path| (self.is_writable)(&path))
             && !self.within(start, target).is_some_and(has_link)
     }
 
@@ -273,7 +293,7 @@ pub(super) fn set_aside(hazards: &[&Hazard]) -> Option<String> {
     };
     match outcome {
         Ok(()) => Some(format!(
-            "Set aside {what}, which could make git run a program. The file is kept as {}.",
+            "Set aside {what}, which could make git run a program or send data. The file is kept as {}.",
             new_name.display()
         )),
         Err(error) if is_absent(&error) => None,

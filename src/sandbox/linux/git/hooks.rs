@@ -1,7 +1,7 @@
 //! Folders of hooks: what they hold, and the command's private copies of them.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use crate::sandbox::linux::folder::Folder;
-use crate::sandbox::linux::mounts::{Mounts, SET_ASIDE};
+use crate::sandbox::linux::mounts::{Mounts, SET_ASIDE, set_aside_name};
 
 /// Hooks keep their helpers no deeper than this.
 const MAX_DEPTH: usize = 6;
 
-/// The command can install and run hooks in its copy, and the host never gets them.
+/// The command can install and run hooks in its copy, and the host's git never runs them.
 pub(super) struct PrivateHooks {
     pub(super) path: PathBuf,
     copy: Folder,
@@ -27,7 +27,7 @@ impl PrivateHooks {
         mounts.root.make_folder(path)?;
         if let Ok(real) = mounts.original(path) {
             // A hook that cannot be read cannot be run either.
-            let _ = copy_tree(&real.into(), &copy, MAX_DEPTH);
+            let _ = copy_tree(&real.into(), &copy, MAX_DEPTH, false);
         }
         mounts.bind(&copy, path)?;
         Ok(Self {
@@ -37,12 +37,47 @@ impl PrivateHooks {
         })
     }
 
-    pub(super) fn notice(&self) -> Option<String> {
+    /// Saves the changed files beside the real ones. Returns what the user should know.
+    pub(super) fn close(&self, mounts: &Mounts) -> Option<String> {
         let mut changed = digests(&self.copy);
         changed.retain(|name, digest| self.at_start.get(name) != Some(digest));
+        if changed.is_empty() {
+            return None;
+        }
         let names = super::listed(changed.keys().map(|name| name.display()));
-        (!changed.is_empty())
-            .then(|| format!("Kept from the host's {}: {names}.", self.path.display()))
+        let notice = format!("Kept from the host's {}: {names}.", self.path.display());
+        // What is in a git folder or is all ignored, as husky's is, a tool has installed.
+        let git_folders = &mounts.view.repository.git_folders;
+        if !mounts.view.is_writable(&self.path)
+            || git_folders.iter().any(|git| self.path.starts_with(git))
+            || self
+                .copy
+                .read(".gitignore")
+                .is_ok_and(|(text, _)| text.trim_ascii() == b"*")
+        {
+            return Some(notice);
+        }
+        let saved = mounts
+            .original(&self.path)
+            .map(Folder::from)
+            .and_then(|real| {
+                let save = |(name, kind): (OsString, _)| {
+                    let new_name = set_aside_name(name.as_ref());
+                    copy(
+                        [&self.copy, &real],
+                        [&name, &new_name],
+                        kind,
+                        MAX_DEPTH,
+                        true,
+                    )
+                };
+                let entries = entries(&self.copy).filter(|(name, _)| changed.contains_key(name));
+                entries.map(save).fold(Ok(()), Result::and)
+            });
+        Some(match saved {
+            Ok(()) => format!("{notice} Each is saved there as NAME{SET_ASIDE}XXXXXX."),
+            Err(error) => format!("{notice} Not all could be saved: {error}."),
+        })
     }
 }
 
@@ -90,15 +125,37 @@ fn entries(hooks: &Folder) -> impl Iterator<Item = (OsString, FileType)> {
     })
 }
 
-fn copy_tree(from: &Folder, to: &Folder, depth: usize) -> io::Result<()> {
-    let copy = |(name, kind): (OsString, FileType)| match kind {
-        FileType::Symlink => to.link(&name, &from.read_link(&name)?),
-        FileType::Directory if depth > 0 => {
-            copy_tree(&from.folder(&name)?, &to.make_folder(&name)?, depth - 1)
+fn copy_tree(from: &Folder, to: &Folder, depth: usize, as_text: bool) -> io::Result<()> {
+    entries(from)
+        .map(|(name, kind)| copy([from, to], [&name, &name], kind, depth, as_text))
+        .fold(Ok(()), Result::and)
+}
+
+/// With `as_text`, the copy is neither executable nor a link.
+fn copy(
+    [from, to]: [&Folder; 2],
+    [name, new_name]: [&OsStr; 2],
+    kind: FileType,
+    depth: usize,
+    as_text: bool,
+) -> io::Result<()> {
+    match kind {
+        FileType::Symlink if as_text => to.write(
+            new_name,
+            from.read_link(name)?.as_os_str().as_bytes(),
+            0o600,
+        ),
+        FileType::Symlink => to.link(new_name, &from.read_link(name)?),
+        FileType::Directory if depth > 0 => copy_tree(
+            &from.folder(name)?,
+            &to.make_folder(new_name)?,
+            depth - 1,
+            as_text,
+        ),
+        _ => {
+            let (contents, status) = from.read(name)?;
+            let mask = if as_text { 0o666 } else { 0o777 };
+            to.write(new_name, &contents, u32::from(status.stx_mode) & mask)
         }
-        _ => from.read(&name).and_then(|(contents, status)| {
-            to.write(&name, &contents, u32::from(status.stx_mode) & 0o777)
-        }),
-    };
-    entries(from).map(copy).fold(Ok(()), Result::and)
+    }
 }

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aws_lc_rs::digest::{self, Algorithm};
 
-/// The part of an index entry before the object id: times, ids, the mode and the size.
-const STAT_LENGTH: usize = 40;
+use super::index::{STAT_LENGTH, padded, parse};
+
 const MODE: std::ops::Range<usize> = 24..28;
-const EXTENDED_FLAG: u8 = 0x40;
 
 /// An entry of the index, up to its path.
 #[derive(Clone)]
@@ -85,65 +84,15 @@ pub(super) fn index(versions: [&[u8]; 3], hash: &'static Algorithm) -> Option<Ve
     Some(bytes)
 }
 
-fn padded(length: usize) -> usize {
-    (length + 1).next_multiple_of(8)
-}
-
-/// See gitformat-index(5).
 fn parse_index(bytes: &[u8], id_length: usize) -> Option<Index<'_>> {
-    const MAX_PATH: usize = 4096;
-    if bytes.is_empty() {
-        return Some(Index::new());
-    }
-    let number = |rest: &mut &[u8]| Some(u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?));
-    let mut rest = bytes
-        .get(..bytes.len().checked_sub(id_length)?)?
-        .strip_prefix(b"DIRC")?;
-    let (version, count) = (
-        number(&mut rest).filter(|version| (2..=4).contains(version))?,
-        number(&mut rest)?,
-    );
     // Version 4 compresses paths, and could otherwise expand to fill the memory.
-    let (mut index, mut path, mut room) = (Index::new(), Vec::new(), bytes.len() * 8);
-    for _ in 0..count {
-        let is_extended = rest.get(STAT_LENGTH + id_length)? & EXTENDED_FLAG != 0;
-        let head = rest.split_off(..STAT_LENGTH + id_length + if is_extended { 4 } else { 2 })?;
-        let kept = if version == 4 {
-            path.len().checked_sub(varint(&mut rest)?)?
-        } else {
-            0
-        };
-        let length = memchr::memchr(0, rest).filter(|length| kept + length <= MAX_PATH)?;
-        path.truncate(kept);
-        path.extend(&rest[..length]);
-        rest.split_off(
-            ..if version == 4 {
-                length + 1
-            } else {
-                padded(head.len() + length) - head.len()
-            },
-        )?;
+    let (mut index, mut room) = (Index::new(), bytes.len() * 8);
+    let is_whole = parse(bytes, id_length, |head, path| {
         room = room.checked_sub(path.len())?;
-        index.entry(path.clone()).or_default().push(Entry(head));
-    }
-    // An extension whose name starts with a capital is only a cache.
-    while let Some(name) = rest.split_off(..4) {
-        let length = number(&mut rest).filter(|_| name[0].is_ascii_uppercase())?;
-        rest.split_off(..length as usize)?;
-    }
-    Some(index)
-}
-
-fn varint(rest: &mut &[u8]) -> Option<usize> {
-    let mut value = 0_usize;
-    loop {
-        let byte = rest.split_off_first()?;
-        value = value.checked_mul(128)? | usize::from(byte & 127);
-        if byte & 128 == 0 {
-            return Some(value);
-        }
-        value = value.checked_add(1)?;
-    }
+        index.entry(path.into()).or_default().push(Entry(head));
+        Some(())
+    })?;
+    is_whole.then_some(index)
 }
 
 #[cfg(test)]

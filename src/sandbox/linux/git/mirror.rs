@@ -11,10 +11,11 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use aws_lc_rs::digest::{self, Algorithm};
+use aws_lc_rs::digest::Algorithm;
 use rustix::fs::{FileType, OFlags};
 
 use super::synced_file::{Exchange, SyncedFile};
+use super::{index, work_tree};
 use crate::sandbox::linux::folder::Folder;
 use crate::sandbox::linux::mounts::Mounts;
 use crate::sandbox::linux::sys;
@@ -47,6 +48,7 @@ pub(super) struct Mirror<'a> {
     inside: Folder,
     hash: &'static Algorithm,
     is_linked_worktree: bool,
+    is_submodule: bool,
     files: BTreeMap<String, SyncedFile>,
     /// Whether each of [`OPERATION_FOLDERS`] has been seen on both sides.
     operations: [bool; 3],
@@ -81,10 +83,9 @@ impl<'a> Mirror<'a> {
             files.entry((*name).into()).or_default().config.work_tree = work_tree.clone();
         }
         let is_linked_worktree = host.status("commondir").is_ok();
-        let hash = match (common, configs[0].1.get("extensions.objectformat")) {
-            (Some(common), _) if is_linked_worktree => common.hash,
-            (_, Some(Some(format))) if format == b"sha256" => &digest::SHA256,
-            _ => &digest::SHA1_FOR_LEGACY_USE_ONLY,
+        let hash = match common {
+            Some(common) if is_linked_worktree => common.hash,
+            _ => index::hash(&configs[0].1),
         };
         for (name, kind) in host.entries("")? {
             if kind == FileType::Symlink {
@@ -102,6 +103,7 @@ impl<'a> Mirror<'a> {
             inside,
             hash,
             is_linked_worktree,
+            is_submodule: common.is_some() && !is_linked_worktree,
             files,
             operations: [false; 3],
             _watches,
@@ -141,6 +143,14 @@ impl<'a> Mirror<'a> {
                 }
             }
         }
+        let is_work_tree = |target: &Path| {
+            let open = |path: &Path| self.mounts.original(path).ok().map(Folder::from);
+            self.is_submodule
+                && work_tree::resolved(&self.path, target).is_some_and(|path| {
+                    self.mounts.view.is_writable(&path)
+                        && work_tree::belongs_to(&path, &self.path, open)
+                })
+        };
         let mut failures = Vec::new();
         // In this order `sharedindex.*` comes before `index`, and that before `HEAD`.
         let mut held: usize = self.files.values().map(SyncedFile::held_bytes).sum();
@@ -156,6 +166,7 @@ impl<'a> Mirror<'a> {
                 name,
                 hash: self.hash,
                 is_last,
+                is_work_tree: &is_work_tree,
             };
             failures.extend(
                 file.synchronize(&exchange)
@@ -253,9 +264,13 @@ impl<'a> Mirror<'a> {
                     ));
                 }
             }
-            notices.extend(file.was_cleaned.then(|| {
+            notices.extend(
+                file.withheld
+                    .map(|what| format!("Kept from the host's {}: {what}.", shown(name))),
+            );
+            notices.extend(file.had_conflict.then(|| {
                 format!(
-                    "Kept from the host's {}: the programs that it names.",
+                    "Both sides changed {}, and the host's was kept. Check what is staged with `git status`.",
                     shown(name)
                 )
             }));
@@ -273,10 +288,7 @@ fn is_synced(name: &str) -> bool {
         && name
             .bytes()
             .all(|byte| byte.is_ascii_uppercase() || byte == b'_');
-    let shared_index = name.strip_prefix("sharedindex.");
-    is_state
-        || matches!(name, "HEAD" | "index" | "packed-refs" | "shallow")
-        || shared_index.is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    is_state || matches!(name, "HEAD" | "packed-refs" | "shallow") || index::is_index(name)
 }
 
 /// For the same reason, only names in lower case are copied.

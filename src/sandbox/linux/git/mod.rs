@@ -7,15 +7,16 @@
 mod baseline;
 mod hazards;
 mod hooks;
+mod index;
 mod merge;
 mod mirror;
 mod private_config;
 mod settings;
 mod synced_file;
+mod work_tree;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -153,9 +154,8 @@ impl<'a> Repositories<'a> {
                 && let Ok((pointer, _)) = common
                     .host
                     .read(Path::new("worktrees").join(&name).join("gitdir"))
-                && let checkout = crate::util::links::normalized(
-                    &path.join(std::ffi::OsStr::from_bytes(pointer.trim_ascii_end())),
-                )
+                && let checkout =
+                    crate::util::links::normalized(&path.join(work_tree::path_in(&pointer)))
                 && !self.mounts.view.is_writable(&checkout)
                 && !checkout.exists()
             {
@@ -205,8 +205,11 @@ impl<'a> Repositories<'a> {
     pub(super) fn close(mut self) -> Vec<String> {
         self.notices
             .extend(self.mirrors.iter_mut().flat_map(Mirror::close));
-        self.notices
-            .extend(self.hooks.iter().filter_map(PrivateHooks::notice));
+        self.notices.extend(
+            self.hooks
+                .iter()
+                .filter_map(|hooks| hooks.close(self.mounts)),
+        );
         // A remote or a pointer can lead git to the private home too.
         let (hazards, ..) = self.search(|kind| *kind != MountKind::ReadOnly);
         if let Some(mut baseline) = self
@@ -260,6 +263,7 @@ impl<'a> Repositories<'a> {
             let relative_hooks = view.repository.relative_hooks.as_deref();
             let search = Search {
                 tree,
+                mounts: self.mounts,
                 is_writable: &is_writable,
                 relative_hooks,
                 own_hooks: &self.hooks,

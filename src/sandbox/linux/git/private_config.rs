@@ -2,9 +2,13 @@
 //! carried to the host's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use super::settings::is_safe;
-use crate::util::git_config::{GitConfig, Key, Value};
+use crate::util::git_config::{GitConfig, Key, Value, as_path};
+
+/// In one exchange. It bounds the work that a hostile file makes.
+const MAX_RENAMES: usize = 16;
 
 type Settings = BTreeMap<Key, Vec<Value>>;
 
@@ -27,24 +31,34 @@ impl PrivateConfig {
     }
 
     /// Gives each side the other's changes, and says for each whether there were any.
-    pub(super) fn exchange(&mut self, inside: &mut GitConfig, host: &mut GitConfig) -> [bool; 2] {
+    pub(super) fn exchange(
+        &mut self,
+        inside: &mut GitConfig,
+        host: &mut GitConfig,
+        is_work_tree: &dyn Fn(&Path) -> bool,
+    ) -> [bool; 2] {
         let shown = |config: &GitConfig| config.redacted(|_| None);
-        let (host_now, inside_now) = (shown(host).to_map(), inside.to_map());
+        let inside_now = inside.to_map();
+        let renames = (0..MAX_RENAMES).map_while(|_| self.rename_remote(&inside_now, host));
+        let mut is_host_changed = renames.count() > 0;
+        let host_now = shown(host).to_map();
         let host_changes = changed(&self.host, &host_now);
-        let mut is_host_changed = false;
         for key in changed(&self.inside, &inside_now).difference(&host_changes) {
             let values = values(&inside_now, key);
-            let is_allowed = |value: &Value| {
-                is_safe(key, value)
-                    || (*key == Key::plain("core.worktree")
-                        && value.is_some()
-                        && *value == self.work_tree)
+            let is_allowed = match &*key.to_string() {
+                "core.worktree" => values.iter().all(|value| {
+                    as_path(value)
+                        .is_some_and(|path| *value == self.work_tree || is_work_tree(&path))
+                }),
+                // The host's git must go on reading the index as it was checked.
+                "extensions.objectformat" => false,
+                "core.repositoryformatversion" if values.is_empty() => false,
+                _ => values
+                    .iter()
+                    .chain(self::values(&host_now, key))
+                    .all(|value| is_safe(key, value)),
             };
-            if values
-                .iter()
-                .chain(self::values(&host_now, key))
-                .all(is_allowed)
-            {
+            if is_allowed {
                 is_host_changed |= values != self::values(&host_now, key);
                 host.set(key, values);
                 self.withheld.remove(key);
@@ -66,6 +80,59 @@ impl PrivateConfig {
         (self.inside, self.host) = (inside.to_map(), shown(host).to_map());
         [!host_changes.is_empty(), is_host_changed]
     }
+
+    /// Finds a remote that the command has renamed, and renames the host's. So it keeps its login,
+    /// and the other settings that the command cannot see or set.
+    fn rename_remote(&mut self, inside: &Settings, host: &mut GitConfig) -> Option<()> {
+        let real = host.to_map();
+        let taken = BTreeSet::from_iter(real.keys().filter_map(remote));
+        let gone =
+            BTreeMap::from_iter(urls_not_in(&self.inside, inside).map(|(key, urls)| (urls, key)));
+        let (old, new) = urls_not_in(inside, &self.inside)
+            .filter(|(key, _)| {
+                is_safe(key, &None) && remote(key).is_some_and(|name| !taken.contains(name))
+            })
+            .find_map(|(key, urls)| {
+                Some((remote(gone.get(urls)?)?.to_vec(), key.subsection.clone()))
+            })?;
+        let renamed = |key: &Key| {
+            (remote(key) == Some(&old[..])).then(|| Key {
+                subsection: new.clone(),
+                ..key.clone()
+            })
+        };
+        for (key, values) in &real {
+            if let Some(new_key) = renamed(key) {
+                host.set(key, &[]);
+                host.set(&new_key, values);
+            }
+        }
+        for settings in [&mut self.inside, &mut self.host] {
+            let entries = std::mem::take(settings).into_iter();
+            settings.extend(entries.map(|(key, values)| (renamed(&key).unwrap_or(key), values)));
+        }
+        self.new_urls.insert(Key {
+            subsection: new,
+            ..Key::plain("remote.url")
+        });
+        Some(())
+    }
+}
+
+/// The name of the remote that `key` belongs to.
+fn remote(key: &Key) -> Option<&[u8]> {
+    key.subsection
+        .as_deref()
+        .filter(|_| key.section == "remote")
+}
+
+fn urls_not_in<'a>(
+    settings: &'a Settings,
+    other: &'a Settings,
+) -> impl Iterator<Item = (&'a Key, &'a Vec<Value>)> {
+    settings.iter().filter(|(key, urls)| {
+        remote(key).is_some() && key.name == "url" && other.get(key) != Some(urls)
+    })
 }
 
 fn values<'a>(settings: &'a Settings, key: &Key) -> &'a [Value] {

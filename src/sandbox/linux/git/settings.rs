@@ -1,4 +1,5 @@
-//! What in git's metadata is known to run no program. All else is taken to be unsafe.
+//! What in git's metadata is known to run no program and to send nothing unasked.
+//! All else is taken to be unsafe.
 
 use crate::util::git_config::{Key, Value};
 
@@ -43,7 +44,6 @@ const SAFE_KEYS: [(&str, &[&str]); 17] = [
             "worktreeconfig",
             "objectformat",
             "refstorage",
-            "partialclone",
             "relativeworktrees",
         ],
     ),
@@ -65,9 +65,6 @@ const SAFE_KEYS: [(&str, &[&str]); 17] = [
             "push",
             "tagopt",
             "prune",
-            "mirror",
-            "promisor",
-            "partialclonefilter",
             "gh-resolved",
         ],
     ),
@@ -125,13 +122,25 @@ pub(super) fn is_safe(key: &Key, value: &Value) -> bool {
         .any(|(known, names)| *known == section && names.contains(&&*key.name));
     let value = value.as_deref().unwrap_or_default();
     is_listed
+        && (key.section != "remote" || key.subsection.as_deref().is_none_or(is_remote_name))
         && match &*key.name {
-            "url" | "pushurl" | "remote" | "pushremote" | "pushdefault" | "partialclone" => {
-                is_safe_url(value)
-            }
+            "url" | "pushurl" => is_safe_url(value),
+            "remote" | "pushremote" | "pushdefault" => is_remote_name(value),
+            // These would make a plain push overwrite or delete.
+            "push" => !matches!(value.first(), Some(b'+' | b':' | b'-')),
+            "repositoryformatversion" => matches!(value, b"0" | b"1"),
             "update" => [&b"checkout"[..], b"rebase", b"merge", b"none"].contains(&value),
             _ => !value.starts_with(b"-"),
         }
+}
+
+/// git takes a name that no remote has for a URL or a path.
+fn is_remote_name(name: &[u8]) -> bool {
+    !matches!(name, [] | [b'-' | b'/' | b'~', ..] | [b'.', _, ..])
+        && !name
+            .iter()
+            .any(|byte| *byte == b':' || byte.is_ascii_control())
+        && memchr::memmem::find(name, b"..").is_none()
 }
 
 /// `helper::address` and an unknown scheme both run `git-remote-HELPER`.

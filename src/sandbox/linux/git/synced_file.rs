@@ -8,7 +8,7 @@ use aws_lc_rs::digest::Algorithm;
 use rustix::fs::Statx;
 
 use super::private_config::PrivateConfig;
-use super::{merge, settings};
+use super::{index, merge, settings};
 use crate::sandbox::linux::folder::{Folder, stamp};
 use crate::util::git_config::GitConfig;
 
@@ -23,8 +23,10 @@ pub(super) struct SyncedFile {
     /// If they still have these stamps, neither has changed. The inner `None` is a missing file.
     stamps: Option<[Option<u64>; 2]>,
     pub(super) config: PrivateConfig,
-    /// The host's copy lacks a program that the command's names.
-    pub(super) was_cleaned: bool,
+    /// What the command's copy has and the host's must not get.
+    pub(super) withheld: Option<&'static str>,
+    /// Both sides changed it, and the command's changes were dropped.
+    pub(super) had_conflict: bool,
 }
 
 /// A side's contents and status, if it has the file.
@@ -36,6 +38,8 @@ pub(super) struct Exchange<'a> {
     pub(super) hash: &'static Algorithm,
     /// Nothing runs inside, so only the host's side matters, and a lock inside is stale.
     pub(super) is_last: bool,
+    /// Whether the host may have this `core.worktree`.
+    pub(super) is_work_tree: &'a dyn Fn(&Path) -> bool,
 }
 
 impl SyncedFile {
@@ -74,7 +78,7 @@ impl SyncedFile {
             return Ok(());
         }
         let mut config = self.config.clone();
-        let is_changed = config.exchange(&mut inside, &mut host);
+        let is_changed = config.exchange(&mut inside, &mut host, exchange.is_work_tree);
         for (side, settings) in [(HOST, host), (INSIDE, inside)] {
             if is_changed[side] {
                 exchange.replace(
@@ -111,13 +115,23 @@ impl SyncedFile {
                         SystemTime::now(),
                     )?;
                 }
-                self.was_cleaned = cleaned.as_deref() != inside;
+                self.withheld =
+                    (cleaned.as_deref() != inside).then_some("the programs that it names");
                 self.base = cleaned;
+                return Ok(());
+            }
+            name if index::is_index(name) && !index::is_safe(all[1], exchange.hash) => {
+                self.withheld =
+                    Some("a version that is damaged or has paths outside the work tree");
                 return Ok(());
             }
             _ if host == base => (None, INSIDE),
             "packed-refs" => (Some(merge::packed_refs(all)), HOST),
-            "index" => (merge::index(all, exchange.hash), INSIDE),
+            "index" => {
+                let merged = merge::index(all, exchange.hash);
+                self.had_conflict |= merged.is_none();
+                (merged, HOST)
+            }
             _ => (None, HOST),
         };
         // git trusts an entry of the index only if its file is older than the index.
@@ -145,7 +159,7 @@ impl SyncedFile {
             }
         }
         self.base = made.or(versions[source].take().map(|(contents, _)| contents));
-        self.was_cleaned = false;
+        self.withheld = None;
         Ok(())
     }
 

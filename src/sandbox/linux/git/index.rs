@@ -1,0 +1,172 @@
+//! Reads git's index. See gitformat-index(5).
+//!
+//! git does not check the paths that it reads there, and a checkout writes to them. So an index
+//! that git could read in another way than this parser is refused.
+
+use aws_lc_rs::digest::{self, Algorithm};
+
+use crate::util::git_config::GitConfig;
+
+/// The part of an entry before the object id: times, ids, the mode and the size.
+pub(super) const STAT_LENGTH: usize = 40;
+const EXTENDED_FLAG: u16 = 0x4000;
+const LENGTH_MASK: usize = 0xfff;
+const MAX_PATH: usize = 4096;
+
+/// Whether `name` in a git folder is an index, or the shared part of a split one.
+pub(super) fn is_index(name: &str) -> bool {
+    let id = name.strip_prefix("sharedindex.");
+    name == "index" || id.is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// The hash of a repository with this config.
+pub(super) fn hash(config: &GitConfig) -> &'static Algorithm {
+    let is = |key, value: &[u8]| config.get(key) == Some(&Some(value.into()));
+    if is("core.repositoryformatversion", b"1") && is("extensions.objectformat", b"sha256") {
+        &digest::SHA256
+    } else {
+        &digest::SHA1_FOR_LEGACY_USE_ONLY
+    }
+}
+
+/// Whether every path stays in the work tree and out of `.git`.
+pub(super) fn is_safe(bytes: &[u8], hash: &Algorithm) -> bool {
+    let check = |_, path: &[u8]| {
+        let mut names = path.split(|&byte| byte == b'/');
+        let is_bad = path.starts_with(b"/")
+            || names.any(|name| name == b".." || name.eq_ignore_ascii_case(b".git"));
+        (!is_bad).then_some(())
+    };
+    parse(bytes, hash.output_len(), check).is_some()
+}
+
+/// Gives `visit` each entry up to its path, and the path. Returns whether the entries are the
+/// whole index, which those of a split or sparse one are not.
+pub(super) fn parse<'a>(
+    bytes: &'a [u8],
+    id_length: usize,
+    mut visit: impl FnMut(&'a [u8], &[u8]) -> Option<()>,
+) -> Option<bool> {
+    if bytes.is_empty() {
+        return Some(true);
+    }
+    let body = bytes.get(..bytes.len().checked_sub(id_length)?)?;
+    let mut rest = body.strip_prefix(b"DIRC")?;
+    let version = number(&mut rest).filter(|version| (2..=4).contains(version))?;
+    // The offset of each entry that can be read without the one before it.
+    let (mut starts, mut path) = (Vec::new(), Vec::new());
+    for _ in 0..number(&mut rest)? {
+        let start = body.len() - rest.len();
+        let flags = u16::from_be_bytes(*rest.get(STAT_LENGTH + id_length..)?.first_chunk()?);
+        let flags_length = if flags & EXTENDED_FLAG == 0 { 2 } else { 4 };
+        let head = rest.split_off(..STAT_LENGTH + id_length + flags_length)?;
+        let kept = match version {
+            4 => path.len().checked_sub(varint(&mut rest)?)?,
+            _ => 0,
+        };
+        let length = memchr::memchr(0, rest).filter(|length| kept + length <= MAX_PATH)?;
+        // git goes by the length in the flags.
+        if usize::from(flags) & LENGTH_MASK != LENGTH_MASK.min(kept + length) {
+            return None;
+        }
+        path.truncate(kept);
+        path.extend(&rest[..length]);
+        let stored = match version {
+            4 => length + 1,
+            _ => padded(head.len() + length) - head.len(),
+        };
+        rest.split_off(..stored)?;
+        starts.push((kept == 0).then_some(start));
+        visit(head, &path)?;
+    }
+    // git's threads find the extensions through `EOIE`, and the entries through `IEOT`.
+    if let Some(mut end) = body
+        .last_chunk::<32>()
+        .and_then(|last| last.strip_prefix(b"EOIE\0\0\0\x18"))
+        && number(&mut end)? != body.len() - rest.len()
+    {
+        return None;
+    }
+    let mut is_whole = true;
+    while let Some(name) = rest.split_off(..4) {
+        let length = number(&mut rest)?;
+        let mut data = rest.split_off(..length)?;
+        // An extension whose name starts with a capital is only a cache.
+        is_whole &= name[0].is_ascii_uppercase();
+        if name == b"IEOT" {
+            let (_version, mut left) = (number(&mut data)?, &starts[..]);
+            while let Some(offset) = number(&mut data) {
+                let block = left.split_off(..number(&mut data)?)?;
+                block.first().filter(|start| **start == Some(offset))?;
+            }
+        }
+    }
+    Some(is_whole)
+}
+
+pub(super) fn padded(length: usize) -> usize {
+    (length + 1).next_multiple_of(8)
+}
+
+fn number(rest: &mut &[u8]) -> Option<usize> {
+    Some(u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?) as usize)
+}
+
+fn varint(rest: &mut &[u8]) -> Option<usize> {
+    let mut value = 0_usize;
+    loop {
+        let byte = rest.split_off_first()?;
+        value = value.checked_mul(128)? | usize::from(byte & 127);
+        if byte & 128 == 0 {
+            return Some(value);
+        }
+        value = value.checked_add(1)?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SHA1: &Algorithm = &digest::SHA1_FOR_LEGACY_USE_ONLY;
+
+    /// An index of one entry, whose flags give its path this `length`.
+    fn index(path: &str, length: usize, extension: &[u8]) -> Vec<u8> {
+        let mut entry = [&[0; 61][..], &[length as u8], path.as_bytes()].concat();
+        entry.resize(padded(entry.len()), 0);
+        [b"DIRC\0\0\0\x02\0\0\0\x01", &entry[..], extension, &[0; 20]].concat()
+    }
+
+    #[test]
+    fn an_index_that_could_hide_an_entry_is_refused() {
+        let table = |offset| {
+            [
+                &b"IEOT\0\0\0\x0c\0\0\0\x01\0\0\0"[..],
+                &[offset, 0, 0, 0, 1],
+            ]
+            .concat()
+        };
+        let end = |offset| [&b"EOIE\0\0\0\x18\0\0\0"[..], &[offset], &[0; 20]].concat();
+        assert!(is_safe(
+            &index("a", 1, &[table(12), end(76)].concat()),
+            SHA1
+        ));
+        assert!(!is_safe(&index("a", 1, &table(13)), SHA1));
+        assert!(!is_safe(&index("a", 1, &end(77)), SHA1));
+        assert!(!is_safe(&index("..a", 2, b""), SHA1));
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn a_path_may_not_leave_the_work_tree(
+            before in r"((a|\.\.a|\.github)/){0,3}",
+            bad in r"\.\.|\.[gG][iI][tT]",
+            after in "(/a){0,2}",
+        ) {
+            let is_safe = |path: String| is_safe(&index(&path, path.len(), b""), SHA1);
+            assert!(is_safe(format!("{before}a{after}")));
+            assert!(!is_safe(format!("/{before}a{after}")));
+            assert!(!is_safe(format!("{before}{bad}{after}")));
+        }
+    }
+}
