@@ -113,12 +113,14 @@ impl Redactor<'_> {
     }
 
     fn line(&self, line: &str) -> Option<String> {
-        let end = [line.find('='), line.find(": "), line.find(" \"")]
+        // Java's properties also take a bare colon or a space.
+        let bare = line.find([':', ' ']).filter(|&end| {
+            is_secret_name(&line[..end]) && !line[end..].trim_start().starts_with('=')
+        });
+        let end = [bare, line.find('='), line.find(": "), line.find(" \"")]
             .into_iter()
             .flatten()
-            .min()
-            // Java's properties also take a bare colon or a space.
-            .or_else(|| line.find([':', ' ']).filter(|_| !line.contains("://")));
+            .min();
         // A URL on a line of its own continues the setting above.
         match end
             .map(|end| line.split_at(end + 1))
