@@ -68,7 +68,7 @@ fn git_folders(root: &Path) -> Option<Vec<PathBuf>> {
     if git.symlink_metadata().ok()?.is_dir() {
         return git.join("HEAD").is_file().then(|| vec![git]);
     }
-    let own = pointer(&git, "gitdir:")?;
+    let own = pointer(&git, "gitdir: ")?;
     if pointer(&own.join("gitdir"), "").is_some_and(|back| back == git) {
         // A worktree's folder is always two levels below the common one.
         let common = own
@@ -90,6 +90,8 @@ fn git_folders(root: &Path) -> Option<Vec<PathBuf>> {
 /// The path that `file` names after `prefix`.
 fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
     let text = file.is_file().then(|| read_file(file).ok())??;
-    let named = file.parent()?.join(text.strip_prefix(prefix)?.trim());
+    let named = file
+        .parent()?
+        .join(text.strip_prefix(prefix)?.trim_end_matches(['\r', '\n']));
     named.canonicalize().ok()
 }
