@@ -50,7 +50,9 @@ def site(running_site: Site) -> Site:
 
 @pytest.fixture
 def run(site: Site, tmp_path: Path) -> Run:
-    return Run(tmp_path, site.dns, site.certificates)
+    gate = Run(tmp_path, site.dns, site.certificates)
+    gate.shared = ("--read", str(site.programs), "--read", str(site.certificates.root))
+    return gate
 
 
 @pytest.fixture

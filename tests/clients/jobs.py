@@ -3,14 +3,11 @@
 import getpass
 import hashlib
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from rig.content import BLOB, CRATES, DEBS, GREETING, write
-from rig.gate import BINARY, TOOLS, Gate, Outcome, Serve
+from rig.gate import BINARY, TOOLCHAIN, TOOLS, Gate, Outcome, Serve
 from rig.network import GRPC, NGHTTPD, SSH, WEB, WEBSOCKET
 from rig.site import Site
 
@@ -161,13 +158,11 @@ def httpx(site: Site, gate: Gate) -> Job:
 
 @job
 def cargo(site: Site, gate: Gate) -> Job:
-    # rustup's stand-in for cargo would look for its toolchain in the workload's empty home.
-    toolchain = Path(subprocess.check_output(["rustc", "--print=sysroot"], text=True).strip())
     wanted = "".join(f'{name} = {{ version = "1", registry = "local" }}\n' for name in CRATES)
     write(gate.work / "src/lib.rs", "")
     write(gate.work / "Cargo.toml", f'package.name = "app"\n[dependencies]\n{wanted}')
     script = f"""
-        export PATH={toolchain}/bin:$PATH
+        export PATH={TOOLCHAIN}/bin:$PATH
         CARGO_REGISTRIES_LOCAL_INDEX=sparse+https://{NGHTTPD}/cargo/ cargo fetch
         cd ~/.cargo/registry/cache/*; echo *
     """
@@ -192,8 +187,7 @@ def apt_download(site: Site, gate: Gate, scheme: str) -> Job:
     for folder in ["cache", "none"]:
         (gate.work / folder).mkdir()
     # Started by root, apt fetches as the user _apt, but only into a folder which that user can reach.
-    lists = Path(tempfile.mkdtemp(dir=site.programs.parent))
-    lists.chmod(0o777)
+    lists = f"/var/tmp/{site.programs.parent.name}-{gate.work.parent.name}"
     settings = {
         "Dir::Etc::SourceList": gate.work / "sources.list",
         "Dir::Etc::SourceParts": gate.work / "none",
@@ -206,6 +200,7 @@ def apt_download(site: Site, gate: Gate, scheme: str) -> Job:
     config += 'Acquire::Retries "0";\n'
     write(gate.work / "apt.conf", config)
     script = f"""
+        mkdir -m 777 {lists}; trap "rm -r {lists}" EXIT
         apt-get -c apt.conf update --error-on=any
         apt-get -c apt.conf download {" ".join(DEBS)}
         echo *.deb

@@ -1,12 +1,11 @@
 """Real git, git-lfs, gh, npm, pip, uv and cargo, under the ten-line policy that the README shows."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from rig.content import write
-from rig.gate import TOOLS, Outcome, Run
+from rig.gate import TOOLCHAIN, TOOLS, Outcome, Run
 from rig.github import DIFF, GitHub
 from rig.network import ENTERPRISE
 from rig.registry import Registry
@@ -164,11 +163,9 @@ INSTALLS = {
 
 @pytest.mark.parametrize("client", INSTALLS)
 def test_a_plain_install_picks_the_older_version(run: Run, site: Site, registry: Registry, client: str) -> None:
-    # rustup's stand-in for cargo would look for its toolchain in the workload's empty home.
-    toolchain = subprocess.check_output(["rustc", "--print=sysroot"], text=True).strip()
     write(run.work / "src/lib.rs", "")
     write(run.work / "Cargo.toml", 'package.name = "app"\ndependencies.demo = "1"\n')
-    assert "1.0.0" in attempt(run, site, f"PATH={toolchain}/bin:$PATH; {INSTALLS[client]}").output()
+    assert "1.0.0" in attempt(run, site, f"PATH={TOOLCHAIN}/bin:$PATH; {INSTALLS[client]}").output()
     assert not any("1.1.0" in request.target or request.method == "POST" for request in registry.seen)
 
 

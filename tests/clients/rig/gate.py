@@ -13,6 +13,8 @@ from rig.network import PATIENCE, Certificates, Dns, wait_until
 
 BINARY = os.environ["EGRESSGATE_BIN"]
 TOOLS = os.environ["EGRESSGATE_TOOLS"]
+# rustup's stand-in for cargo would look for its toolchain in the workload's empty home.
+TOOLCHAIN = subprocess.check_output(["rustc", "--print=sysroot"], text=True).strip()
 
 
 @dataclass
@@ -100,14 +102,17 @@ class Gate(ABC):
 
 class Run(Gate):
     flags: tuple[str, ...] = ()
+    # What the scripts need beside their working folder and the programs on PATH.
+    shared: tuple[str, ...] = ()
 
     def sh(self, script: str, *, private_tools: bool = False) -> Outcome:
         # Root's workload gets an unprivileged id, which cannot enter root's real home.
         user = ["--user", "root"] if private_tools and os.geteuid() == 0 else []
+        tools = ["--read", TOOLS, "--read", TOOLCHAIN] if private_tools else []
         errors = self.work / "stderr"
         errors.write_text("")
         workload = ["sh", "-ec", f"exec 2>{errors.name}\n{script}"]
-        command = [BINARY, "run", *self._options(), *self.flags, *user, "--", *workload]
+        command = [BINARY, "run", *self._options(), *self.flags, *self.shared, *tools, *user, "--", *workload]
         ran = self.execute(command, self.environment | self.secrets)
         return Outcome(ran.status, ran.stdout, errors.read_text(), summary=ran.stderr)
 
