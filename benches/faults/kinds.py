@@ -221,14 +221,19 @@ def slow_reader(client: Workload, tag: str) -> str:
 
 @kind(50, "origin resets", cut_short=True)
 def reset_before_answer(client: Workload, tag: str) -> str:
-    return expect(client.kept(OPEN).ask(request("POST", f"/reset/{tag}", OPEN, body=b"once")), 502)
+    """If the client's earlier request used the same connection to the origin, it sees the close itself."""
+    return cut_off(client, f"/reset/{tag}")
 
 
 @kind(50, "origin resets", cut_short=True)
 def reset_in_body(client: Workload, tag: str) -> str:
+    return cut_off(client, f"/truncated/{tag}")
+
+
+def cut_off(client: Workload, path: str) -> str:
     with client.taken(OPEN) as connection:
         try:
-            return expect(connection.ask(request("POST", f"/truncated/{tag}", OPEN, body=b"once")), 502)
+            return expect(connection.ask(request("POST", path, OPEN, body=b"once")), 502)
         except ConnectionError:
             return "allowed"
 
