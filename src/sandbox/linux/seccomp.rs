@@ -61,6 +61,7 @@ fn set_id_modes(folder: &Path) -> anyhow::Result<Matches> {
         .is_ok_and(|found| found.mode() & libc::S_ISGID != 0);
     let bits = [libc::S_ISUID, libc::S_ISGID].map(u64::from);
     let bits = &bits[..if inherits_group { 1 } else { 2 }];
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))]
     let mut calls = vec![
         (libc::SYS_fchmod, 1),
         (libc::SYS_fchmodat, 2),

@@ -7,7 +7,7 @@ use anyhow::{bail, ensure};
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub(crate) enum Format {
     /// sh, bash and zsh
-    #[value(alias = "bash", alias = "zsh")]
+    #[cfg_attr(feature = "cli", value(alias = "bash", alias = "zsh"))]
     Sh,
     /// fish
     Fish,
