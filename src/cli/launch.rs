@@ -15,7 +15,8 @@ use crate::proxy::pipeline::{Approver, Gate};
 use crate::proxy::tls::Authority;
 use crate::supervisor::approvals::{self, ApprovalBroker, Session};
 use crate::supervisor::control::{
-    self, CaExpiry, Control, Endpoint, Exporter, Feed, Metrics, Reach, Reloader, Role, Server,
+    self, CaExpiry, Control, Endpoint, Exporter, Feed, Metrics, ProtectedFiles, Reloader, Role,
+    Server,
 };
 use crate::tools::codex_hooks::{self, Audience};
 use crate::util::paths;
@@ -122,7 +123,7 @@ pub(crate) async fn start(
         } => {
             start.program = program;
             let name = if approver.is_some() { "learn" } else { "run" };
-            let role = Role::Run(Reach::at_start(&config));
+            let role = Role::Run(ProtectedFiles::at_start(&config));
             (options.command_name.unwrap_or(name), role, approver)
         }
     };

@@ -45,7 +45,7 @@ proptest! {
         PATTERNS.iter().for_each(|pattern| check(pattern, &path, &steps));
     }
 
-    /// Refusing everything would also satisfy the law above.
+    /// Refusing everything would also satisfy the invariant above.
     #[test]
     fn an_ordinary_path_gets_the_plain_verdict(
         rest in joined(&["/a", "/b.tgz", "/@scope%2fname", "/my%20file", "/%C3%A9", "/v1...v2"], 6),

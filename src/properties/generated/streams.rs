@@ -1,4 +1,4 @@
-//! The scrubber, the tripwire and the WebSocket reader do not depend on how input is split.
+//! The scrubber, the leak detector and the WebSocket reader do not depend on how input is split.
 
 use std::sync::{Arc, LazyLock};
 
@@ -30,7 +30,7 @@ const SCRAPS: &[&str] = &[
     "x",
 ];
 
-static NEEDLES: LazyLock<[Arc<SecretMatcher>; 2]> = LazyLock::new(|| {
+static MATCHERS: LazyLock<[Arc<SecretMatcher>; 2]> = LazyLock::new(|| {
     [SecretMatcher::new(TOKENS), SecretMatcher::new(PHRASES)].map(|built| built.unwrap().into())
 });
 
@@ -39,7 +39,7 @@ proptest! {
 
     #[test]
     fn scrubbing_does_not_depend_on_the_split(text in joined(SCRAPS, 20), cuts in vec(0..24_u8, 1..6)) {
-        NEEDLES.iter().for_each(|matcher| check_scrubber(matcher, text.as_bytes(), &cuts));
+        MATCHERS.iter().for_each(|matcher| check_scrubber(matcher, text.as_bytes(), &cuts));
     }
 
     #[test]

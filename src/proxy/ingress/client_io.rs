@@ -9,8 +9,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::Sleep;
 
+use super::disconnect_probe::DisconnectProbe;
 use super::edited::EditedReader;
-use super::lookout::Lookout;
 use super::request_line::RequestLineEscaper;
 use super::session::Session;
 use crate::http::stream::{Stream, reset_on_close};
@@ -31,7 +31,7 @@ pub(super) struct ClientIo {
     request_line: RequestLineEscaper,
     /// Runs from the client's half-close, and starts again with each write.
     grace: Option<Pin<Box<Sleep>>>,
-    lookout: Lookout,
+    disconnect_probe: DisconnectProbe,
     /// hyper is waiting for bytes, so it will see the client's end for itself.
     is_reading: bool,
     is_muted: bool,
@@ -57,7 +57,7 @@ impl ClientIo {
             reader: EditedReader::default(),
             request_line: RequestLineEscaper::default(),
             grace: None,
-            lookout: Lookout::default(),
+            disconnect_probe: DisconnectProbe::default(),
             is_reading: false,
             is_muted: false,
             resets_on_close: false,
@@ -77,7 +77,7 @@ impl ClientIo {
     }
 
     fn after_read(&mut self, count: usize, is_idle: bool) {
-        self.lookout.note_traffic();
+        self.disconnect_probe.note_traffic();
         let (latest, longest) = &mut self.head_bytes;
         if is_idle {
             let earlier = if self.session.is_mid_head.get() {
@@ -158,12 +158,12 @@ impl AsyncWrite for ClientIo {
         if self.is_muted {
             return Poll::Ready(Ok(bufs.iter().map(|buf| buf.len()).sum()));
         }
-        if let sent @ 1.. = self.lookout.take_sent_ahead(bufs) {
+        if let sent @ 1.. = self.disconnect_probe.take_sent_ahead(bufs) {
             return Poll::Ready(Ok(sent));
         }
         let outcome = Pin::new(&mut self.metered).poll_write_vectored(cx, bufs);
         if outcome.is_ready() {
-            self.lookout.note_traffic();
+            self.disconnect_probe.note_traffic();
         }
         if outcome.is_ready() && self.grace.take().is_some() {
             // So that the next read starts the timer again.
@@ -179,7 +179,11 @@ impl AsyncWrite for ClientIo {
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = &mut *self;
         let is_body_unread = this.session.had_body.get() && !this.is_reading;
-        if is_body_unread && this.lookout.has_left(cx, &this.session, &mut this.metered) {
+        if is_body_unread
+            && this
+                .disconnect_probe
+                .has_left(cx, &this.session, &mut this.metered)
+        {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
         let outcome = Pin::new(&mut self.metered).poll_flush(cx);

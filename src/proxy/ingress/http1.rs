@@ -50,23 +50,26 @@ pub(super) async fn serve_proxy(
     client: &Arc<Connection>,
     socket: PeekableStream,
 ) -> Option<(Dispatch, PeekableStream)> {
-    converse(
+    serve_connection(
         Session::new(client, Ingress::Proxy, None),
         Stream::Plain(socket),
     )
     .await
 }
 
-pub(super) async fn serve_inside(
+pub(super) async fn serve_intercepted(
     client: &Arc<Connection>,
     stream: Stream,
     origin: Origin,
     ingress: Ingress,
 ) {
-    converse(Session::new(client, ingress, Some(origin)), stream).await;
+    serve_connection(Session::new(client, ingress, Some(origin)), stream).await;
 }
 
-async fn converse(session: Arc<Session>, stream: Stream) -> Option<(Dispatch, PeekableStream)> {
+async fn serve_connection(
+    session: Arc<Session>,
+    stream: Stream,
+) -> Option<(Dispatch, PeekableStream)> {
     let account = &session.client.account;
     let metered = MeteredStream::new(stream, account);
     let http1_connection = Arc::new(Http1Connection {
@@ -95,7 +98,7 @@ async fn converse(session: Arc<Session>, stream: Stream) -> Option<(Dispatch, Pe
         .await;
     if let Some(parts) = connection.into_parts() {
         let stream = parts.io.into_inner().metered.stream;
-        Box::pin(conclude(&session, stream, ended)).await;
+        Box::pin(finish_connection(&session, stream, ended)).await;
         return None;
     }
 
@@ -126,7 +129,11 @@ async fn converse(session: Arc<Session>, stream: Stream) -> Option<(Dispatch, Pe
 }
 
 /// Records what never became a request, and closes without destroying the last response.
-async fn conclude(session: &Session, mut stream: Stream, ended: Option<hyper::Result<()>>) {
+async fn finish_connection(
+    session: &Session,
+    mut stream: Stream,
+    ended: Option<hyper::Result<()>>,
+) {
     let is_mid_head = session.is_mid_head.get() && !session.had_body.get();
     let (status, refusal) = match &ended {
         Some(Err(error)) if error.is_parse_too_large() => (

@@ -13,7 +13,7 @@ use super::counter::RequestCounter;
 use super::edited::EditedReader;
 use super::frames::FrameEscaper;
 use super::session::Session;
-use super::{http2_stream, promptly};
+use super::{http2_stream, with_head_timeout};
 use crate::audit::Ingress;
 use crate::http::http2::{DataChunk, MAX_SEND_BUFFER, MIN_WINDOW, Windows};
 use crate::http::stream::Stream;
@@ -54,7 +54,7 @@ pub(super) async fn serve(
     ingress: Ingress,
 ) {
     let session = Session::new(client, ingress, Some(origin));
-    if let Some(Err(error)) = converse(&session, stream).await
+    if let Some(Err(error)) = serve_connection(&session, stream).await
         && error.is_library()
     {
         let refusal = Refusal::malformed(format!("HTTP/2: {error}"));
@@ -63,7 +63,7 @@ pub(super) async fn serve(
 }
 
 /// `None` means that the client's time ran out.
-async fn converse(session: &Arc<Session>, stream: Stream) -> Option<Result<(), h2::Error>> {
+async fn serve_connection(session: &Arc<Session>, stream: Stream) -> Option<Result<(), h2::Error>> {
     let account = &session.client.account;
     let digested = Arc::new(AtomicU64::new(0));
     let io = ClientIo {
@@ -81,7 +81,7 @@ async fn converse(session: &Arc<Session>, stream: Stream) -> Option<Result<(), h
         .max_send_buffer_size(MAX_SEND_BUFFER)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .handshake(io);
-    let mut server = match promptly(&session.client, Box::pin(handshake)).await? {
+    let mut server = match with_head_timeout(&session.client, Box::pin(handshake)).await? {
         Ok(connection) => Server {
             connection,
             session: session.clone(),

@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::time::Instant;
 use tokio_rustls::LazyConfigAcceptor;
 
-use super::{http1, http2, promptly};
+use super::{http1, http2, with_head_timeout};
 use crate::audit::{Ingress, Protocol};
 use crate::http::stream::{PeekableStream, Stream, tls_error};
 use crate::http::{Origin, Resource};
@@ -77,7 +77,7 @@ pub(super) async fn serve(
     let _memory = client.account.charge(Resource::Memory, tls_memory);
     match speaks_http2 {
         true => Box::pin(http2::serve(client, stream, origin, ingress)).await,
-        false => Box::pin(http1::serve_inside(client, stream, origin, ingress)).await,
+        false => Box::pin(http1::serve_intercepted(client, stream, origin, ingress)).await,
     }
 }
 
@@ -90,7 +90,7 @@ impl Attempt<'_> {
         } else {
             Duration::MAX
         };
-        let spoken = promptly(
+        let spoken = with_head_timeout(
             self.client,
             tokio::time::timeout(silence, sniff(&mut socket)),
         )
@@ -116,7 +116,7 @@ impl Attempt<'_> {
         let client = self.client;
         socket.charge_handshake_to(&client.account);
         let mut acceptor = LazyConfigAcceptor::new(Default::default(), socket.for_tls());
-        let mut start = match promptly(client, &mut acceptor).await {
+        let mut start = match with_head_timeout(client, &mut acceptor).await {
             Some(Ok(start)) => start,
             failed => {
                 let detail = "the TLS ClientHello is malformed, cut short or late";
@@ -145,8 +145,8 @@ impl Attempt<'_> {
         let trusting_clients = &client.gate.leaves().trusting_clients;
         let kind = trusting_clients.kind(&start.client_hello(), &self.target.host);
         self.unconvinced = Some((kind, Instant::now()));
-        let failure = match promptly(client, start.into_stream(config)).await {
-            Some(Ok(mut tls)) => match promptly(client, tls.fill_buf()).await {
+        let failure = match with_head_timeout(client, start.into_stream(config)).await {
+            Some(Ok(mut tls)) => match with_head_timeout(client, tls.fill_buf()).await {
                 Some(Ok([_, ..])) => {
                     trusting_clients.add(kind);
                     self.unconvinced = None;
@@ -168,7 +168,7 @@ impl Attempt<'_> {
             self.unconvinced = None;
             self.refuse(Protocol::Https, refusal).await;
         } else if self.verdict.is_none() && !trusting_clients.include(kind) {
-            promptly(client, tokio::time::sleep(TIME_FOR_A_SIBLING)).await;
+            with_head_timeout(client, tokio::time::sleep(TIME_FOR_A_SIBLING)).await;
         }
         None
     }

@@ -2,6 +2,7 @@
 
 mod client_io;
 mod counter;
+mod disconnect_probe;
 mod edited;
 pub(crate) mod frames;
 mod hpack;
@@ -9,7 +10,6 @@ mod http1;
 mod http2;
 mod http2_stream;
 mod intercept;
-mod lookout;
 pub(crate) mod request_line;
 mod session;
 pub(crate) mod socks;
@@ -55,7 +55,8 @@ pub async fn serve_proxy(gate: Arc<Gate>, listener: TcpListener) {
     while let Some((tcp, peer)) = accept(&gate, &listener).await {
         if let Some(client) = admit(&gate, peer, Ingress::Proxy) {
             tokio::spawn(async move {
-                attend(&client, pin!(proxy_port(&client, PeekableStream::new(tcp)))).await
+                run_until_shutdown(&client, pin!(proxy_port(&client, PeekableStream::new(tcp))))
+                    .await
             });
         } else {
             let _ = socket2::SockRef::from(&tcp).send(OVERLOADED);
@@ -79,7 +80,7 @@ pub(crate) async fn serve_captured(gate: Arc<Gate>, tcp: TcpStream, target: Targ
             Protocol::Tcp,
             Some(target.clone()),
         );
-        match unless_gone(
+        match unless_disconnected(
             &mut socket,
             Box::pin(open(&client, context, target, Ingress::Capture)),
         )
@@ -89,7 +90,7 @@ pub(crate) async fn serve_captured(gate: Arc<Gate>, tcp: TcpStream, target: Targ
             Some(Err(_)) | None => reset_on_close(socket.tcp()),
         }
     };
-    attend(&client, pin!(served)).await;
+    run_until_shutdown(&client, pin!(served)).await;
 }
 
 /// The next connection, or `None` once the gate drains or closes. When descriptors run out, this
@@ -122,7 +123,7 @@ fn admit(gate: &Arc<Gate>, peer: SocketAddr, ingress: Ingress) -> Option<Arc<Con
 }
 
 async fn proxy_port(client: &Arc<Connection>, mut socket: PeekableStream) {
-    let Some(Ok(true)) = promptly(client, socket.peek_more()).await else {
+    let Some(Ok(true)) = with_head_timeout(client, socket.peek_more()).await else {
         return;
     };
     let opened = match socket.peeked() {
@@ -150,7 +151,7 @@ async fn open(
             Err(context.refuse_connection(refusal).await)
         }
         (None, Admission::DenyAll(_) | Admission::Inspect) => {
-            context.pass_inside();
+            context.intercept();
             Ok(Dispatch::Inspect(target, ingress))
         }
     }
@@ -168,7 +169,10 @@ impl Dispatch {
 }
 
 /// Runs a connection until it ends or the gate ends it.
-async fn attend(client: &Connection, mut work: std::pin::Pin<&mut impl Future<Output = ()>>) {
+async fn run_until_shutdown(
+    client: &Connection,
+    mut work: std::pin::Pin<&mut impl Future<Output = ()>>,
+) {
     let mut deadline = client
         .rejection
         .as_ref()
@@ -192,7 +196,7 @@ async fn attend(client: &Connection, mut work: std::pin::Pin<&mut impl Future<Ou
 }
 
 /// Waits for a client that has nothing under way, until its `head_timeout` is up or the gate drains.
-async fn promptly<T>(client: &Connection, work: impl Future<Output = T>) -> Option<T> {
+async fn with_head_timeout<T>(client: &Connection, work: impl Future<Output = T>) -> Option<T> {
     let deadline = client.idle_since().unwrap_or_else(Instant::now) + client.limits.head_timeout;
     let mut work = pin!(tokio::time::timeout_at(deadline, work));
     std::future::poll_fn(|cx| match work.as_mut().poll(cx) {
@@ -203,7 +207,10 @@ async fn promptly<T>(client: &Connection, work: impl Future<Output = T>) -> Opti
 }
 
 /// Drops `work` if the client closes without having sent anything, which withdraws its question.
-async fn unless_gone<T>(socket: &mut PeekableStream, work: impl Future<Output = T>) -> Option<T> {
+async fn unless_disconnected<T>(
+    socket: &mut PeekableStream,
+    work: impl Future<Output = T>,
+) -> Option<T> {
     let gone = async {
         if !socket.peeked().is_empty() || matches!(socket.peek_more().await, Ok(true)) {
             std::future::pending::<()>().await;

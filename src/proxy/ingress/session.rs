@@ -37,9 +37,9 @@ pub(super) struct Session {
 pub(super) struct Flag(AtomicBool);
 
 /// While the gate drains, how long a connection with nothing under way gets to close politely.
-const DRAIN_PATIENCE: Duration = Duration::from_millis(300);
+const DRAIN_GRACE: Duration = Duration::from_millis(300);
 /// A paused reader may still be owed the end of its last response, for this many head time-outs.
-const FAREWELL_FACTOR: u32 = 10;
+const FLUSH_TIMEOUT_FACTOR: u32 = 10;
 
 impl Session {
     pub(super) fn new(
@@ -100,11 +100,11 @@ impl Session {
         let mut timer = pin!(tokio::time::sleep_until(
             self.client.idle_since().unwrap_or_else(Instant::now) + timeout
         ));
-        let farewell = timeout.saturating_mul(FAREWELL_FACTOR);
+        let flush_timeout = timeout.saturating_mul(FLUSH_TIMEOUT_FACTOR);
         let mut is_draining = false;
         std::future::poll_fn(|cx| {
             if !is_draining && self.client.shutdown_signal() == ShutdownSignal::Drain {
-                (is_draining, timeout) = (true, DRAIN_PATIENCE);
+                (is_draining, timeout) = (true, DRAIN_GRACE);
                 wind_down(Pin::new(connection));
                 timer.as_mut().reset(Instant::now() + timeout);
             }
@@ -121,7 +121,7 @@ impl Session {
                 if idle < timeout {
                     timer.as_mut().reset(now + (timeout - idle));
                 } else if (!self.is_backed_up.get() && (is_draining || is_stalled()))
-                    || idle > farewell
+                    || idle > flush_timeout
                 {
                     return Poll::Ready(None);
                 } else {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::io::AsyncWriteExt;
 
 use super::client_io::linger;
-use super::{Dispatch, promptly, unless_gone};
+use super::{Dispatch, unless_disconnected, with_head_timeout};
 use crate::audit::{Ingress, Protocol};
 use crate::http::stream::{PeekableStream, Stream};
 use crate::policy::{BadTarget, Host, Reason, Refusal, Target};
@@ -79,7 +79,7 @@ pub(super) async fn negotiate(
     mut socket: PeekableStream,
 ) -> Option<(Dispatch, PeekableStream)> {
     let context = |target| RequestContext::open(client, Ingress::Socks5, Protocol::Tcp, target);
-    let farewell = match handshake(client, &mut socket).await {
+    let last_reply = match handshake(client, &mut socket).await {
         Ok(target) => {
             let dispatch = super::open(
                 client,
@@ -87,7 +87,7 @@ pub(super) async fn negotiate(
                 target,
                 Ingress::Socks5,
             );
-            match unless_gone(&mut socket, dispatch).await? {
+            match unless_disconnected(&mut socket, dispatch).await? {
                 Ok(dispatch) => {
                     return socket
                         .write_all(&reply(SUCCEEDED))
@@ -98,12 +98,12 @@ pub(super) async fn negotiate(
                 Err(refused) => reply(refused.socks_reply),
             }
         }
-        Err((refusal, target, farewell)) => {
+        Err((refusal, target, last_reply)) => {
             context(target).refuse(&refusal).await;
-            farewell
+            last_reply
         }
     };
-    socket.write_all(&farewell).await.ok()?;
+    socket.write_all(&last_reply).await.ok()?;
     linger(Stream::Plain(socket)).await;
     None
 }
@@ -176,7 +176,7 @@ async fn read<T>(
             socket.consume(socket.peeked().len() - rest.len());
             return Ok(message);
         }
-        let Some(Ok(true)) = promptly(client, socket.peek_more()).await else {
+        let Some(Ok(true)) = with_head_timeout(client, socket.peek_more()).await else {
             return Err(cut_short());
         };
     }

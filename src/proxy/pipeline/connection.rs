@@ -139,7 +139,7 @@ impl Connection {
         self.waker.wake();
     }
 
-    /// The standing order. The connection's task is woken when it changes.
+    /// The shutdown signal. The connection's task is woken when it changes.
     pub(crate) fn poll_signal(&self, cx: &Context<'_>) -> ShutdownSignal {
         self.waker.register(cx.waker());
         self.shutdown_signal()
@@ -217,7 +217,11 @@ impl Connection {
             .collect()
     }
 
-    pub(super) fn may_stay(&self, previous: &Arc<Generation>, next: &Arc<Generation>) -> bool {
+    pub(super) fn is_still_allowed(
+        &self,
+        previous: &Arc<Generation>,
+        next: &Arc<Generation>,
+    ) -> bool {
         let is_admitted = next.admits(&self.gate, self.address);
         let (was, now) = (self.served_by(previous), self.served_by(next));
         let (Some(previous), Some(next)) = (was, now) else {

@@ -118,7 +118,7 @@ impl RequestContext {
     }
 
     /// Ends a CONNECT that was accepted for inspection. The requests inside get the records.
-    pub(crate) fn pass_inside(self) {
+    pub(crate) fn intercept(self) {
         tracing::debug!(
             id = self.id,
             "policy: inspecting {}",

@@ -170,8 +170,8 @@ impl Gate {
         self.generation.store(next.clone());
         self.reloaded.notify_waiters();
         let clients = self.registry.clients().into_iter();
-        let barred = clients.filter(|client| !client.may_stay(&previous, &next));
-        Ok(barred
+        let revoked = clients.filter(|client| !client.is_still_allowed(&previous, &next));
+        Ok(revoked
             .map(|client| client.signal(ShutdownSignal::Revoke))
             .count())
     }

@@ -34,7 +34,7 @@ const RECHECK: Duration = Duration::from_millis(100);
 pub(super) const INIT_NAME: &std::ffi::CStr = c"sandbox-init";
 
 /// What is known before the gate runs.
-pub(super) struct Blueprint<'a> {
+pub(super) struct InitSpec<'a> {
     pub(super) identity: &'a Identity,
     pub(super) view: &'a View,
     pub(super) network: &'a Network,
@@ -53,10 +53,10 @@ struct Watch<'a> {
     socket_requests: Channel,
 }
 
-pub(super) fn main(channel: &Channel, blueprint: Blueprint) -> ! {
+pub(super) fn main(channel: &Channel, spec: InitSpec) -> ! {
     // A panic must not unwind into the gate's code.
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        let report = run(channel, blueprint).unwrap_or_else(|error| {
+        let report = run(channel, spec).unwrap_or_else(|error| {
             end_all_others();
             Report::Failed(crate::util::text::printable(&format!("{error:#}")).replace("\\n", "\n"))
         });
@@ -65,7 +65,7 @@ pub(super) fn main(channel: &Channel, blueprint: Blueprint) -> ! {
     sys::exit()
 }
 
-fn run(channel: &Channel, blueprint: Blueprint) -> anyhow::Result<Report> {
+fn run(channel: &Channel, spec: InitSpec) -> anyhow::Result<Report> {
     let wake_ups = Signals::of([libc::SIGCHLD, libc::SIGIO]);
     let original_mask = wake_ups.block();
     Signals::of(FORWARDED.into_iter().chain(JOB_STOPS)).block();
@@ -73,20 +73,20 @@ fn run(channel: &Channel, blueprint: Blueprint) -> anyhow::Result<Report> {
     signal::restore_default(libc::SIGCHLD);
 
     channel.receive::<Order>()?;
-    let Blueprint {
+    let InitSpec {
         identity,
         view,
         mut host_sockets,
         socket_requests,
         ..
-    } = blueprint;
-    let sources = Sources::open(view, blueprint.id_mapped)?;
+    } = spec;
+    let sources = Sources::open(view, spec.id_mapped)?;
     let state = Folder::from(
         folder::locate(CWD, &view.state_folder).context("cannot open the state folder")?,
     );
     let enter = || {
         seal(identity)?;
-        for (role, socket) in network::build(blueprint.network)? {
+        for (role, socket) in network::build(spec.network)? {
             channel.send_with(&Report::Listener(role), socket.as_fd())?;
         }
         channel.send(&Report::Ready)?;
@@ -98,7 +98,7 @@ fn run(channel: &Channel, blueprint: Blueprint) -> anyhow::Result<Report> {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     crate::util::raise_descriptor_limit();
     let (mut repositories, sockets) = Repositories::open(mounts, state)?;
-    let filter = seccomp::compile(blueprint.is_from_root, &view.working_folder)?;
+    let filter = seccomp::compile(spec.is_from_root, &view.working_folder)?;
 
     let (mut start, _) = channel.receive::<Start>()?;
     for file in &mut start.files {

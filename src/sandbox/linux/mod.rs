@@ -82,7 +82,7 @@ impl Sandbox {
         let side = sys::fork_into(NAMESPACES).context("cannot make namespaces");
         let Side::Parent(init) = side.map_err(diagnosis::explain)? else {
             drop((channel, socket_requests));
-            let blueprint = init::Blueprint {
+            let spec = init::InitSpec {
                 identity,
                 view,
                 network,
@@ -91,7 +91,7 @@ impl Sandbox {
                 is_from_root,
                 socket_requests: inner_requests,
             };
-            init::main(&inner_channel, blueprint)
+            init::main(&inner_channel, spec)
         };
         let pid = init.0;
         let sandbox = Self {

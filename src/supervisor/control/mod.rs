@@ -27,7 +27,7 @@ pub(crate) use feed::Feed;
 pub(crate) use health::HealthPort;
 pub(crate) use metrics::Metrics;
 pub(crate) use otlp::Exporter;
-pub(crate) use reach::Reach;
+pub(crate) use reach::ProtectedFiles;
 pub(crate) use reload::{Reloader, Role, Trigger, check_exposure};
 pub(crate) use select::Selector;
 pub(crate) use server::{Endpoint, Server};

@@ -12,12 +12,12 @@ use crate::util::paths;
 use crate::util::program::PinnedProgram;
 
 /// The files that the sandbox protects, by their real paths.
-pub(crate) struct Reach {
+pub(crate) struct ProtectedFiles {
     /// They are kept open, so that no other file can be given the same inode number.
     protected: Vec<(PathBuf, PathBuf, File)>,
 }
 
-impl Reach {
+impl ProtectedFiles {
     pub(crate) fn at_start(config: &Config) -> Self {
         let hold = |path: &Path| {
             let real = path.canonicalize().ok().filter(|real| real.is_file())?;

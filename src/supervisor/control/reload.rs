@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio::task::spawn_blocking;
 
-use super::{Change, Control, Reach, Reloaded, changes, reach};
+use super::{Change, Control, ProtectedFiles, Reloaded, changes, reach};
 use crate::audit::{Event, Reload};
 use crate::config::{Config, ConfigError, Sources, applies_live};
 use crate::proxy::pipeline::Gate;
@@ -31,7 +31,7 @@ pub(crate) enum Role {
         /// `None` once the gate has stopped.
         publisher: Mutex<Option<Publisher>>,
     },
-    Run(Reach),
+    Run(ProtectedFiles),
 }
 
 /// What asked for a reload.

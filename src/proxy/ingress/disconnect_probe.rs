@@ -16,7 +16,7 @@ use super::session::Session;
 use crate::http::MeteredStream;
 
 #[derive(Default)]
-pub(super) struct Lookout {
+pub(super) struct DisconnectProbe {
     timer: Option<Pin<Box<Sleep>>>,
     /// Since the last read or write.
     silence: Duration,
@@ -29,7 +29,7 @@ const RESPONSE_START: &[u8] = b"HTTP/1.";
 const INTERVAL_WHILE_ASKING: Duration = Duration::from_millis(250);
 const INTERVAL: Duration = Duration::from_secs(1);
 
-impl Lookout {
+impl DisconnectProbe {
     pub(super) fn note_traffic(&mut self) {
         self.silence = Duration::ZERO;
     }
