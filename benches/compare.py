@@ -43,6 +43,7 @@ def main() -> int:
     ):
         bench = Bench(
             binary=arguments.binary,
+            baseline=arguments.baseline and arguments.baseline.resolve(),
             folder=folder,
             origin=served,
             proxy_core=cores[-1],
@@ -109,6 +110,7 @@ def parse_arguments() -> argparse.Namespace:
     for flag, known in (("--rows", [*ROWS, *BUDGETS]), ("--peers", list(PEERS))):
         help_text = f"comma-separated, or none (default: {', '.join(known)})"
         parser.add_argument(flag, type=some_of(known), default=known, help=help_text)
+    parser.add_argument("--baseline", type=Path, metavar="FILE", help="an earlier build, to measure beside this one")
     parser.add_argument("--quick", action="store_true", help="one short run of everything")
     for name, (full, quick, meaning) in SIZES.items():
         help_text = f"{meaning} (default: {full}, or {quick} with --quick)"

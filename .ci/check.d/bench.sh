@@ -5,4 +5,5 @@ set -euo pipefail
 cargo test --locked --bench micro
 benches/compare.py --binary "$EGRESSGATE_BIN" --quick --peers none
 benches/stress.py --binary "$EGRESSGATE_BIN" --only mixed recycling --requests 10000 --posts 5000
+benches/jobs.py --binary "$EGRESSGATE_BIN" --quick
 benches/models.py --binary "$EGRESSGATE_BIN" --rounds 5

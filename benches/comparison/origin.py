@@ -44,6 +44,12 @@ http {{
         listen 127.0.0.2:443 ssl http2 backlog=4096;
         root {root};
         location = /upload {{ dav_methods PUT; }}
+        # A file also answers a POST.
+        error_page 405 =200 $uri;
+        location /npm/ {{ try_files $uri $uri/metadata =404; }}
+        location ~ /info/refs$ {{ default_type application/x-git-upload-pack-advertisement; }}
+        location ~ /git-upload-pack$ {{ default_type application/x-git-upload-pack-result; }}
+        location = /v1/responses {{ default_type text/event-stream; }}
         location = /private/secret {{ return 200 "{secret}"; }}
         location = /private/small {{
             if ($http_authorization != "Bearer {secret}") {{ return 401; }}

@@ -42,6 +42,7 @@ class Bench:
     """What every measurement of a run shares."""
 
     binary: Path
+    baseline: Path | None
     folder: Path
     origin: Origin
     proxy_core: int

@@ -86,12 +86,12 @@ class Row:
 
 
 ROWS = {
-    "http": Row("HTTP, keep-alive", Requests(f"http://{HOST}/small"), False, 2.0),
-    "https": Row("Inspected HTTPS, keep-alive", HTTPS, True, 2.3),
-    "https-new": Row("Inspected HTTPS, new connection each", HTTPS_NEW, True, 1.3),
-    "download": Row("Inspected download", Transfer(), True, 1.2),
+    "http": Row("HTTP, keep-alive", Requests(f"http://{HOST}/small"), False, 3.0),
+    "https": Row("Inspected HTTPS, keep-alive", HTTPS, True, 3.0),
+    "https-new": Row("Inspected HTTPS, new connection each", HTTPS_NEW, True, 3.0),
+    "download": Row("Inspected download", Transfer(), True, 1.5),
     "tunnel-new": Row("Tunnel, new connection each", HTTPS_NEW, False, 1.2),
-    "tunnel-download": Row("Tunnel download", Transfer(), False, 1.1),
+    "tunnel-download": Row("Tunnel download", Transfer(), False, 1.34),
 }
 
 

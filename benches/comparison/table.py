@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness import Failure, markdown
 
 from comparison.proxies import Bench, Peer, Proxy
 from comparison.rows import Row, Samples, Work, measure
 
-GATE = "egressgate"
+GATE, BASELINE = "egressgate", "Baseline"
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Outcome:
         """How many times cheaper than the best peer the gate is."""
         costs = {name: runs.cost for name, runs in self.proxies.items() if not runs.failure}
         ours = costs.pop(GATE, None)
+        costs.pop(BASELINE, None)
         return min(costs.values()) / ours if ours and costs else None
 
     def cost(self, seconds: float) -> str:
@@ -45,6 +46,10 @@ def compare(bench: Bench, row: Row, peers: Sequence[Peer]) -> Outcome:
                 entrants[name] = (proxy, row.work)
             except Failure as failure:
                 unstarted[name] = Samples(failure=str(failure))
+        if bench.baseline:
+            earlier = replace(bench, binary=bench.baseline).gate(row.inspect)
+            running.enter_context(earlier.process)
+            entrants[BASELINE] = (earlier, row.work)
         samples = measure(bench, entrants)
     # Only the latency of the direct path is used, and a transfer has none.
     direct = [] if row.is_transfer else [row.work.run(bench, None, 0.5)]
@@ -53,7 +58,7 @@ def compare(bench: Bench, row: Row, peers: Sequence[Peer]) -> Outcome:
 
 def summary(outcomes: Sequence[Outcome], peers: Sequence[Peer]) -> str:
     """CPU time for each unit of work, and the ratio to the best peer."""
-    names = [GATE, *(peer.title for peer in peers)]
+    names = [GATE, *([BASELINE] if BASELINE in outcomes[0].proxies else []), *(peer.title for peer in peers)]
     lines = []
     for outcome in outcomes:
         row, ratio = outcome.row, outcome.advantage()
