@@ -28,6 +28,9 @@ impl Stack<'_> {
                 }];
                 if spec.is_hosted_by_github() {
                     ssh.extend(HostPattern::parse("ssh.github.com", Ports::Any));
+                    if let Ok(telemetry) = HostPattern::parse("cafe.github.com", Ports::Any) {
+                        policy.expected_refusals.insert(&telemetry, Arc::default());
+                    }
                 }
                 (ssh.iter()).for_each(|host| policy.inspected.insert(host, spec.label.clone()));
             }

@@ -15,6 +15,7 @@ from rig.web import GIT_SECRET
 POLICY = (Path(__file__).parents[2] / "config/agent.toml").read_text()
 GIT = f"""
     export PATH={TOOLS}/forge-clients/bin:$PATH GIT_CONFIG_GLOBAL=$PWD/gitconfig GH_NO_UPDATE_NOTIFIER=1
+    export GH_TELEMETRY_SAMPLE_RATE=100
     git config --global user.name Agent; git config --global user.email agent@example.com
     git config --global credential.helper '!gh auth git-credential'
 """
@@ -141,6 +142,15 @@ def test_gh_follows_pages_and_cannot_merge_approve_or_leave_the_repository(
     assert outcome.stdout == "first\nsecond\n"
     assert outcome.stderr.count("egressgate refused") == 6, outcome.stderr
     assert github.mutations == [] and "/gists" not in github.targets()
+
+
+@pytest.mark.parametrize("policy", [POLICY, 'network.presets = ["github"]'], ids=["table", "preset"])
+def test_the_api_gives_no_token_for_cloning(run: Run, site: Site, github: GitHub, policy: str) -> None:
+    query = '{repository(owner: "acme", name: "app") {other: tempCloneToken}}'
+    script = f"{GIT}\ngh api repos/acme/app; gh api graphql -f query='{query}' >/dev/null"
+    outcome = attempt(run, site, script, policy)
+    assert outcome.stdout == '{"name": "app", "temp_clone_token": ""}'
+    assert "tempCloneToken, which is a real secret" in outcome.stderr
 
 
 def test_the_preset_alone_lets_gh_read_and_not_write(run: Run, site: Site, github: GitHub) -> None:
