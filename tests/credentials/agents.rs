@@ -366,6 +366,19 @@ fn without_a_login_the_run_starts_and_says_how_to_sign_in() {
 }
 
 #[test]
+fn the_user_of_one_agent_is_not_warned_about_another() {
+    needs!("git");
+    let origin = Origin::start(Speaks::Tls);
+    let (fixture, _proxy) = project(&origin, "");
+    let key = r#"{"auth_mode": "apikey", "OPENAI_API_KEY": "sk-proj-0123456789abcdefghij"}"#;
+    fixture.home.write(".codex/auth.json", key);
+    let presets = ["--preset", "claude", "--preset", "codex"];
+    let outcome = run_in_project(&fixture, &presets, "true");
+    assert_eq!(outcome.code, Some(0));
+    assert!(!outcome.stderr.contains("sign in"), "{}", outcome.stderr);
+}
+
+#[test]
 fn gemini_cli_works_with_a_key_and_renews_a_login() {
     needs!("node", "git");
     let origin = Origin::answering(Speaks::Tls, |request| async move {

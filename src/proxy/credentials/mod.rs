@@ -161,18 +161,18 @@ impl Vault {
                 ) {
                     (_, error) if audience == Audience::Clients => return Err(error),
                     (true, _) if !spec.required => continue,
-                    (true, error) => missing.push((spec, error)),
+                    (true, error) => missing.push(error),
                     (false, error) => tracing::warn!("{error}"),
                 }
             }
             self.credentials.push(Arc::new(credential));
         }
-        for (spec, error) in missing {
-            let is_there =
-                |c: &Arc<Credential>| c.spec.hosts.iter().any(|h| spec.hosts.contains(h));
-            if !self.credentials.iter().any(|c| c.is_offered && is_there(c)) {
-                tracing::warn!("{error}");
-            }
+        // A policy may name several agents for a user who has one. A refusal also says how to sign in.
+        let logins = specs.iter().filter(|s| s.is_discovered && s.required);
+        let hosts: HashSet<_> = logins.flat_map(|spec| &spec.hosts).collect();
+        let mut offered = self.credentials.iter().filter(|c| c.is_offered);
+        if !offered.any(|c| c.spec.hosts.iter().any(|host| hosts.contains(host))) {
+            missing.iter().for_each(|error| tracing::warn!("{error}"));
         }
         self.places = KeyPlaces::of(&self.credentials);
         Ok(())
