@@ -169,13 +169,13 @@ impl Head {
         Self::parse(parts, has_body, origin)
     }
 
-    /// The same method and path, with these headers and no query.
-    pub(crate) fn rebuilt(&self, headers: HeaderMap) -> Result<Self, Refusal> {
+    /// The same method and destination, with this path and these headers.
+    pub(crate) fn rebuilt(&self, path: &str, headers: HeaderMap) -> Result<Self, Refusal> {
         let origin = Origin {
             target: self.intent.target().clone(),
             is_secure: self.is_secure(),
         };
-        let (method, path) = (self.intent.method().clone(), self.intent.path());
+        let method = self.intent.method().clone();
         Self::new(&origin, method, path, headers, self.has_body)
     }
 

@@ -13,8 +13,8 @@ use tokio_util::io::StreamReader;
 use super::git::denied;
 use super::{Denial, Exchange, Finding};
 use crate::http::coding::{self, Reader};
-use crate::http::{Account, Buffer, ReadLimits, Resource, ResponseBody, ResponseFilter};
-use crate::policy::{Reason, Refusal};
+use crate::http::{Account, Buffer, Resource, ResponseBody, ResponseFilter};
+use crate::policy::Refusal;
 
 /// Bytes that count against the memory budget as they are written.
 pub(super) struct BudgetedWriter {
@@ -49,7 +49,7 @@ impl Finding {
     pub(super) fn filtered(operation: Option<String>, filter: Option<ResponseFilter>) -> Self {
         Self {
             operation,
-            response_filter: filter,
+            response_filters: Vec::from_iter(filter),
             ..Self::default()
         }
     }
@@ -60,14 +60,13 @@ pub(super) async fn read_request(
     exchange: &mut Exchange<'_>,
     max_bytes: usize,
 ) -> Result<Bytes, Refusal> {
-    let head = &mut *exchange.head;
+    let head = &*exchange.head;
     // Web frameworks merge a query into the body's values, and few decode a request.
     if head.query().is_some() || head.headers().contains_key(CONTENT_ENCODING) {
         return Err(denied(
             "this request cannot have a query or a Content-Encoding",
         ));
     }
-    // Read as a form, the same bytes could hold other values.
     let mut types = head.headers().get_all(CONTENT_TYPE).iter();
     let is_lfs = types.any(|value| {
         value
@@ -78,15 +77,8 @@ pub(super) async fn read_request(
         true => "application/vnd.git-lfs+json; charset=utf-8",
         false => "application/json; charset=utf-8",
     });
-    let mut headers = head.headers().clone();
-    headers.insert(CONTENT_TYPE, json);
-    *head = head.rebuilt(headers)?;
-    let limits = ReadLimits {
-        max_bytes,
-        ..exchange.limits
-    };
-    let body = exchange.body.read_whole(head.headers(), limits).await;
-    body.map_err(|error| error.refusal(Reason::OperationDenied, "the gate"))
+    exchange.limits.max_bytes = max_bytes;
+    exchange.read_as(json).await
 }
 
 /// The refusal of a body that a parser gave up on, for the reason in `clause`.

@@ -21,7 +21,7 @@ pub(crate) use models::{Meter, Models, OpenCalls, api_at};
 use tables::Tables;
 
 use crate::config::Config;
-use crate::http::{Buffer, Head, Origin, ReadLimits, RequestBody, ResponseFilter};
+use crate::http::{Buffer, Head, ReadLimits, RequestBody, ResponseFilter};
 use crate::policy::{HostIndex, Reason, Refusal, RequestAttrs, Target};
 use crate::proxy::budgets::Ledger;
 
@@ -63,7 +63,7 @@ pub(crate) struct Finding {
     pub(crate) if_unapproved: Option<Responder>,
     /// The entry of the policy that wants an approval for it.
     pub(crate) ask: Option<Arc<str>>,
-    pub(crate) response_filter: Option<ResponseFilter>,
+    pub(crate) response_filters: Vec<ResponseFilter>,
 }
 
 pub(crate) type Responder = Box<dyn FnOnce(Refusal) -> Denial + Send>;
@@ -113,10 +113,14 @@ impl Services {
 }
 
 impl Exchange<'_> {
-    /// The whole body, decoded. It will be sent as JSON, whatever the client called it: as a form,
-    /// or in another character set, the same bytes could say something else.
     async fn read_json(&mut self) -> Result<Bytes, Refusal> {
-        self.edit_headers(|headers| headers.insert(CONTENT_TYPE, JSON.clone()))?;
+        self.read_as(JSON.clone()).await
+    }
+
+    /// The whole body, decoded. It will be sent as `content_type`, whatever the client called it:
+    /// as a form, or in another character set, the same bytes could say something else.
+    async fn read_as(&mut self, content_type: HeaderValue) -> Result<Bytes, Refusal> {
+        self.edit_headers(|headers| headers.insert(CONTENT_TYPE, content_type))?;
         let body = self.body.read_whole(self.head.headers(), self.limits).await;
         body.map_err(|error| error.refusal(Reason::OperationDenied, "the gate"))
     }
@@ -133,14 +137,10 @@ impl Exchange<'_> {
     }
 
     fn edit_headers<T>(&mut self, edit: impl FnOnce(&mut HeaderMap) -> T) -> Result<(), Refusal> {
-        let (attrs, mut headers) = (self.head.intent(), self.head.headers().clone());
+        let mut headers = self.head.headers().clone();
         edit(&mut headers);
-        let origin = Origin {
-            target: attrs.target().clone(),
-            is_secure: self.head.is_secure(),
-        };
-        let (method, path) = (attrs.method().clone(), attrs.path_and_query().as_str());
-        *self.head = Head::new(&origin, method, path, headers, self.head.sends_data())?;
+        let path = self.head.intent().path_and_query().as_str();
+        *self.head = self.head.rebuilt(path, headers)?;
         Ok(())
     }
 }

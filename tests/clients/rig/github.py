@@ -76,6 +76,8 @@ class GitHubHandler(Handler):
             self.reply(200, DIFF.encode())
         elif path == "/repos/acme/app/labels":
             self.json([{"name": "first"}], f'Link: <https://{self.headers["Host"]}/repositories/7/labels>; rel="next"')
+        elif path == "/repos/acme/app":
+            self.json({"name": "app", "temp_clone_token": "REALCLONETOKEN"})
         elif path == "/repositories/7/labels":
             self.json([{"name": "second"}])
         else:

@@ -29,7 +29,7 @@ pub(super) async fn check(
                 None => refusal.into(),
             })?;
         }
-        filters.extend(finding.response_filter);
+        filters.extend(finding.response_filters);
     }
     Ok(Checked(request, permit, filters))
 }

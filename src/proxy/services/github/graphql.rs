@@ -81,6 +81,9 @@ impl Request {
         {
             return Err("its query has a control character or a run of quotes; use a variable");
         }
+        if query.contains(super::clone_token::GRAPHQL_FIELD) {
+            return Err("its query asks for tempCloneToken, which is a real secret");
+        }
         let parser = Parser::new(&query).recursion_limit(MAX_DEPTH);
         let tree = parser.token_limit(MAX_TOKENS).parse();
         if tree.errors().next().is_some() {

@@ -1,5 +1,6 @@
 //! GitHub's API, at api.github.com and on an Enterprise Server.
 
+mod clone_token;
 pub(crate) mod graphql;
 mod ids;
 mod reads;
@@ -8,6 +9,7 @@ mod writes;
 
 use std::sync::{Arc, LazyLock};
 
+pub(super) use clone_token::removing_clone_tokens;
 use graphql::{Fields, MAX_REQUEST, Request};
 pub(super) use ids::KnownIds;
 pub(super) use rest::judge_page;

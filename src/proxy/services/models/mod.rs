@@ -111,7 +111,7 @@ impl Models {
                 // The usage is read as the response streams, with no decoder to hold events back.
                 let identity = HeaderValue::from_static("identity");
                 exchange.edit_headers(|headers| headers.insert(ACCEPT_ENCODING, identity))?;
-                finding.response_filter = finding.meter.clone().map(metering);
+                (finding.response_filters).extend(finding.meter.clone().map(metering));
                 Ok(finding)
             }
             Endpoint::Socket if exchange.head.is_websocket() => {

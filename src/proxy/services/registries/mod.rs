@@ -147,7 +147,7 @@ impl Registries {
             }
         }
         headers.insert(ACCEPT, HeaderValue::from_static(accept));
-        *exchange.head = head.rebuilt(headers)?;
+        *exchange.head = head.rebuilt(head.intent().path(), headers)?;
         Ok(Finding::filtered(operation, filter))
     }
 }

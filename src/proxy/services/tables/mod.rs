@@ -136,6 +136,13 @@ impl Tables {
         }
     }
 
+    /// With a table, or under the `github` preset alone.
+    fn is_github_api(&self, attrs: &RequestAttrs) -> bool {
+        let mut tables = self.repositories.matches(attrs.target());
+        attrs.target().host.bare() == "api.github.com"
+            || tables.any(|(_, role)| github::is_api(*role, attrs))
+    }
+
     /// The repositories that `target` serves, and how. The managed policy's view of that comes first.
     fn forge(&self, target: &Target, is_managed: bool) -> Option<(Access<'_>, HostRole)> {
         let tables = || self.repositories.matches(target);
@@ -157,10 +164,12 @@ impl Service for Tables {
             let route = self.route(policy, attrs)?;
             // A table that may not grant can narrow an `only_reads` rule, but not widen it.
             let read_only = policy.read_only_rule(attrs).map(|rule| rule.label.clone());
+            let token_filter = (self.is_github_api(attrs))
+                .then(|| github::removing_clone_tokens(attrs, exchange.limits.budget));
             if let (Route::Git(..) | Route::Api(..), Some(rule)) = (&route, read_only) {
                 only_reads(&mut exchange, &rule).await?;
             }
-            match route {
+            let mut finding = match route {
                 Route::Pass(operation) => Ok(Finding::filtered(operation, None)),
                 Route::OnlyReads(rule) => only_reads(&mut exchange, &rule).await,
                 Route::Git(access, request) => {
@@ -168,7 +177,9 @@ impl Service for Tables {
                 }
                 Route::Api(access, request) => request.check(exchange, &access, &self.ids).await,
                 Route::Registry(download) => self.registries.check(exchange, download).await,
-            }
+            }?;
+            finding.response_filters.extend(token_filter.flatten());
+            Ok(finding)
         })
     }
 }
