@@ -234,7 +234,6 @@ fn unquoted(string: &str) -> serde_json::Result<Cow<'_, str>> {
 #[cfg(test)]
 pub(crate) mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::{Value as Tree, json};
 
     use super::*;
@@ -243,7 +242,6 @@ pub(crate) mod tests {
 
     pub(crate) fn seeded() -> ProptestConfig {
         ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
             failure_persistence: None,
             ..ProptestConfig::default()
         }

@@ -3,6 +3,8 @@
 //! An earlier workload may have written what is read here, so a pointer to a git folder counts
 //! only if that folder points back.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -68,8 +70,8 @@ fn git_folders(root: &Path) -> Option<Vec<PathBuf>> {
     if git.symlink_metadata().ok()?.is_dir() {
         return git.join("HEAD").is_file().then(|| vec![git]);
     }
-    let own = pointer(&git, "gitdir: ")?;
-    if pointer(&own.join("gitdir"), "").is_some_and(|back| back == git) {
+    let own = follow(&git, pointer_target)?;
+    if follow(&own.join("gitdir"), |text| Some(path_in(text))).is_some_and(|back| back == git) {
         // A worktree's folder is always two levels below the common one.
         let common = own
             .parent()
@@ -87,11 +89,22 @@ fn git_folders(root: &Path) -> Option<Vec<PathBuf>> {
     is_submodule.then(|| vec![own])
 }
 
-/// The path that `file` names after `prefix`.
-fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+/// The path in a file such as `commondir`. git drops only line ends, and stops at a NUL.
+pub(crate) fn path_in(mut text: &[u8]) -> &Path {
+    while let [rest @ .., b'\r' | b'\n'] = text {
+        text = rest;
+    }
+    OsStr::from_bytes(&text[..memchr::memchr(0, text).unwrap_or(text.len())]).as_ref()
+}
+
+/// The git folder that a `.git` file names.
+pub(crate) fn pointer_target(text: &[u8]) -> Option<&Path> {
+    text.strip_prefix(b"gitdir: ").map(path_in)
+}
+
+/// The real path of what `file` names.
+fn follow(file: &Path, named_in: fn(&[u8]) -> Option<&Path>) -> Option<PathBuf> {
     let text = file.is_file().then(|| read_file(file).ok())??;
-    let named = file
-        .parent()?
-        .join(text.strip_prefix(prefix)?.trim_end_matches(['\r', '\n']));
+    let named = file.parent()?.join(named_in(text.as_bytes())?);
     named.canonicalize().ok()
 }

@@ -8,12 +8,10 @@ mod paths;
 mod streams;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig {
         cases,
-        rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         max_shrink_time: 20_000,
         ..ProptestConfig::default()

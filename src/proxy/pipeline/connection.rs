@@ -270,8 +270,12 @@ impl Generation {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let (requests, signal) = (self.total_requests(), self.shutdown_signal());
-        tracing::debug!(client = self.name, requests, ?signal, "connection: closed");
+        tracing::debug!(
+            client = self.name,
+            requests = self.total_requests(),
+            signal = ?self.shutdown_signal(),
+            "connection: closed"
+        );
         self.gate.registry.leave(self.number);
     }
 }

@@ -6,8 +6,6 @@ use std::net::SocketAddr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use secrecy::ExposeSecret;
-
 use super::{Job, withheld};
 use crate::config::{SandboxSettings, SecretSource};
 use crate::proxy::pipeline::Gate;
@@ -35,13 +33,13 @@ pub(super) fn trust_files(gate: &Gate) -> TrustFiles {
 }
 
 /// Without a sandbox, and so without `settings`, withholding variables would protect nothing.
-pub(super) async fn environment(
+pub(super) fn environment(
     gate: &Gate,
     job: &Job,
     proxy: SocketAddr,
     trust_folder: &Path,
     settings: Option<&SandboxSettings>,
-) -> anyhow::Result<Environment> {
+) -> Environment {
     let matcher = gate.matcher();
     let scrub = |text: &OsStr| OsString::from_vec(matcher.scrub(text.as_bytes()).into_owned());
     let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
@@ -65,11 +63,6 @@ pub(super) async fn environment(
     if aliases.iter().any(|(name, _)| name == "AWS_ACCESS_KEY_ID") {
         variables.retain(|name, _| !AWS_OVERRIDES.iter().any(|other| name == other));
     }
-    if let Some(key) = gate.reviewer_key().await? {
-        variables.retain(|_, value| {
-            memchr::memmem::find(value.as_bytes(), key.expose_secret().as_bytes()).is_none()
-        });
-    }
 
     let mut withheld = settings.map_or_else(Vec::new, |settings| {
         withheld::filter(&mut variables, settings, &|name| aliased.contains(name))
@@ -89,9 +82,9 @@ pub(super) async fn environment(
     withheld.retain(|name| {
         name.starts_with("GIT_CONFIG_") || !variables.contains_key(OsStr::new(name))
     });
-    Ok(Environment {
+    Environment {
         command: job.command.iter().map(|word| scrub(word)).collect(),
         variables: variables.into_iter().collect(),
         withheld,
-    })
+    }
 }

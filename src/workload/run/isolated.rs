@@ -133,8 +133,7 @@ impl Isolated {
             proxy,
             TRUST_FOLDER.as_ref(),
             Some(&self.plan.settings),
-        )
-        .await?;
+        );
         variables.extend(self.variables(proxy));
         if self.plan.identity.uid == 0 {
             let settings = apt_settings_for_root();

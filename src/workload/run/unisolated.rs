@@ -29,7 +29,7 @@ pub(super) async fn run(gate: &Arc<Gate>, job: &Job) -> anyhow::Result<Outcome> 
 
     let Environment {
         command, variables, ..
-    } = environment(gate, job, proxy, trust_folder.path(), None).await?;
+    } = environment(gate, job, proxy, trust_folder.path(), None);
     // Inside a sandbox, wget and apt find the bundle in the system's own place.
     let settings = SettingsFiles::inherited().write_to(trust_folder.path())?;
     // The allocator turns huge pages off in a way that the command would inherit.

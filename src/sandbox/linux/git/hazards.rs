@@ -13,6 +13,7 @@ use crate::sandbox::linux::mounts::{Mounts, set_aside_name};
 use crate::sandbox::linux::scan::{Found, Tree, is_absent};
 use crate::util::git_config::{GitConfig, Key, as_path};
 use crate::util::links::normalized;
+use crate::util::project;
 
 /// git's own limit.
 const MAX_INCLUDE_DEPTH: usize = 10;
@@ -62,7 +63,7 @@ impl<'a> Search<'a, '_> {
                 continue;
             };
             // Another repository's relative `core.hooksPath` would start at this folder.
-            let target = work_tree::pointer_target(&text);
+            let target = project::pointer_target(&text);
             if target.is_some_and(|target| !self.leads_within(work_tree, target)) {
                 self.add(pointer, &text, Kind::File);
             }
@@ -89,7 +90,7 @@ impl<'a> Search<'a, '_> {
         let mut common = folder;
         if let Some(target) = self.read(&folder.join("commondir")) {
             let above = folder.ancestors().nth(2).filter(|above| {
-                work_tree::path_in(&target) == Path::new("../..")
+                project::path_in(&target) == Path::new("../..")
                     && found.git_folders.iter().any(|known| known == above)
             });
             match above {

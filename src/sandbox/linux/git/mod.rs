@@ -26,6 +26,7 @@ use super::folder::{self, FileId, Folder};
 use super::mounts::Mounts;
 use super::scan::Tree;
 use crate::sandbox::MountKind;
+use crate::util::project;
 use baseline::{Baseline, Saved};
 use hazards::{Hazard, Search};
 use hooks::PrivateHooks;
@@ -155,7 +156,7 @@ impl<'a> Repositories<'a> {
                     .host
                     .read(Path::new("worktrees").join(&name).join("gitdir"))
                 && let checkout =
-                    crate::util::links::normalized(&path.join(work_tree::path_in(&pointer)))
+                    crate::util::links::normalized(&path.join(project::path_in(&pointer)))
                 && !self.mounts.view.is_writable(&checkout)
                 && !checkout.exists()
             {

@@ -1,25 +1,11 @@
 //! The paths by which a git folder and its work tree name each other.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use crate::sandbox::linux::folder::Folder;
 use crate::sandbox::linux::scan::is_git_folder;
 use crate::util::links::normalized;
-
-/// The path in a file such as `commondir`. git drops only line ends, and stops at a NUL.
-pub(super) fn path_in(mut text: &[u8]) -> &Path {
-    while let [rest @ .., b'\r' | b'\n'] = text {
-        text = rest;
-    }
-    OsStr::from_bytes(&text[..memchr::memchr(0, text).unwrap_or(text.len())]).as_ref()
-}
-
-/// The git folder that a `.git` file names.
-pub(super) fn pointer_target(text: &[u8]) -> Option<&Path> {
-    text.strip_prefix(b"gitdir: ").map(path_in)
-}
+use crate::util::project::pointer_target;
 
 /// `target` as seen from `start`. There is none if `..` follows a name, which may be a link.
 pub(super) fn resolved(start: &Path, target: &Path) -> Option<PathBuf> {
