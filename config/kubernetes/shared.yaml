@@ -1,5 +1,5 @@
 # One gate for every pod in this namespace that is labelled `egressgate: client`.
-# The cluster's network plugin must enforce NetworkPolicy. docs/sidecar.md has the steps:
+# The cluster's network plugin must enforce NetworkPolicy. docs/containers.md has the steps:
 # the image, allowed_clients, the CA and the secret.
 apiVersion: v1
 kind: ConfigMap

@@ -10,6 +10,12 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
     fenced.filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }
 
+/// The agents' page, from that heading on.
+fn from_heading(heading: &str) -> &'static str {
+    let page = include_str!("../../docs/agents.md");
+    page.split_once(&format!("\n## {heading}\n")).unwrap().1
+}
+
 /// Runs `command` as a user with a key would, and has the agent fetch `url`.
 fn finishes_a_turn(agent: &str, command: &str, policy: &str, url: &str) {
     needs!("node", "git", "curl", "bash");
@@ -54,10 +60,8 @@ const PACKAGES: &str = "https://packages.example.net/file";
 
 #[test]
 fn the_first_command_of_each_agents_page_reaches_its_allowed_host() {
-    for (agent, page) in [
-        ("codex", include_str!("../../docs/codex.md")),
-        ("claude", include_str!("../../docs/claude-code.md")),
-    ] {
+    for (agent, heading) in [("codex", "Codex"), ("claude", "Claude Code")] {
+        let page = from_heading(heading);
         finishes_a_turn(agent, blocks(page, "sh").next().unwrap(), "", PACKAGES);
     }
 }
@@ -79,7 +83,7 @@ fn the_ci_pages_codex_step_reaches_its_allowed_host() {
 
 #[test]
 fn the_recipe_runs_its_agent() {
-    let page = include_str!("../../docs/issue-to-pull-request.md");
+    let page = from_heading("From an issue to a pull request");
     let (command, policy) = (
         blocks(page, "sh").next().unwrap(),
         blocks(page, "toml").next().unwrap(),
@@ -94,12 +98,7 @@ fn the_recipe_runs_its_agent() {
 
 #[test]
 fn every_sample_policy_is_valid() {
-    let pages = [
-        include_str!("../../docs/credentials.md"),
-        include_str!("../../docs/logins.md"),
-        include_str!("../../docs/credential-kinds.md"),
-    ];
-    for policy in pages.into_iter().flat_map(|page| blocks(page, "toml")) {
+    for policy in blocks(include_str!("../../docs/credentials.md"), "toml") {
         let outcome = Gate::with(policy).check(&[]);
         assert_eq!(outcome.code, Some(0), "{policy}\n{}", outcome.text());
     }

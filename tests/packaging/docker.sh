@@ -1,5 +1,5 @@
 #!/bin/bash
-# docker.sh BINARY: packs the binary with the Dockerfile, and runs the Compose file by the steps of docs/sidecar.md.
+# docker.sh BINARY: packs the binary with the Dockerfile, and runs the Compose file by the steps of docs/containers.md.
 set -euo pipefail
 # shellcheck source=tests/packaging/common.sh
 . "$(dirname "$0")/common.sh"

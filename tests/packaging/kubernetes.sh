@@ -1,5 +1,5 @@
 #!/bin/bash
-# kubernetes.sh BINARY: runs the manifests on a cluster of one node, with the commands that docs/sidecar.md prints.
+# kubernetes.sh BINARY: runs the manifests on a cluster of one node, with the commands that docs/containers.md prints.
 set -euo pipefail
 # shellcheck source=tests/packaging/common.sh
 . "$(dirname "$0")/common.sh"
@@ -22,7 +22,7 @@ adapt_manifests() {
 # follow HEADING: runs the first block of commands under that heading of the manual, and prints their output.
 follow() {
     awk -v heading="## $1" '$0 == heading { found = 1 } inside && /^```/ { exit } inside; found && /^```sh/ { inside = 1 }' \
-        "$checkout/docs/sidecar.md" >steps.sh
+        "$checkout/docs/containers.md" >steps.sh
     API_TOKEN=$secret bash -eo pipefail steps.sh >steps.log 2>&1 || { kubectl describe pods >&2; fail "$1"; }
     cat steps.log
 }

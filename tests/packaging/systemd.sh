@@ -1,5 +1,5 @@
 #!/bin/bash
-# systemd.sh BINARY: runs the user unit under `systemd --user`, by the steps of docs/workstation.md.
+# systemd.sh BINARY: runs the user unit under `systemd --user`, by the steps of docs/install.md.
 set -euo pipefail
 # shellcheck source=tests/packaging/common.sh
 . "$(dirname "$0")/common.sh"

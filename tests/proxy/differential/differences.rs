@@ -1,4 +1,4 @@
-//! The differences that the gate may make. docs/compatibility.md lists the same ones.
+//! The differences that the gate may make. docs/clients.md lists the same ones.
 //!
 //! One more needs no allowance here: interim (1xx) responses, which the test's client skips.
 
