@@ -278,6 +278,7 @@ fn each_of_an_agents_secrets_becomes_an_alias_that_works() {
             saved(CODEX_FILE, r#"{"OPENAI_API_KEY": "@"}"#),
             openai,
         ),
+        ("codex", "CODEX_API_KEY", None, chatgpt),
         ("openai", "OPENAI_API_KEY", None, openai),
         ("gemini", "GOOGLE_API_KEY", None, gemini),
         (
