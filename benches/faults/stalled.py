@@ -1,6 +1,7 @@
 """A good client among transfers that never move, on a gate with the default `max_memory`."""
 
 import resource
+import select
 import socket
 import statistics
 import subprocess
@@ -94,22 +95,36 @@ def _among(lab: Lab, kind: Kind, transfers: int) -> tuple[str, bool]:
     with cgroup.memory_limit(MAX_MEMORY_MIB) as confine, lab.subject() as subject, ExitStack() as held:
         is_limited = confine(subject.gate.pid)
         alone, fast_alone = _median(subject), _fast_download(subject)
-        refused = 0
-        for _ in range(max(1, transfers // kind.transfers)):
-            try:
-                held.enter_context(kind.stall(subject))
-            except (Failure, OSError):
-                refused += kind.transfers
+        refused = _stall(subject, kind, transfers, held)
         time.sleep(2)
+        queued = subject.gate.socket_bytes() / 2**20
         among, fast_among = _median(subject), _fast_download(subject)
         peak = subject.gate.peak_kib() / 1024
         records = list(subject.gate.records())
     closed = sum("at a limit" in record.get("error", "") for record in records)
     refused = max(refused, sum(record.get("reason") == "overloaded" for record in records))
-    result = f"peak {peak:.0f} MiB{' in a cgroup' * is_limited}; {closed:,} closed, {refused:,} refused; "
+    result = f"peak {peak:.0f} MiB{' in a cgroup' * is_limited}, and {queued:.0f} in sockets; "
+    result += f"{closed:,} closed, {refused:,} refused; "
     result += f"a good client's median {among * 1e3:.1f} ms ({alone * 1e3:.1f} alone); "
     result += f"a download {fast_among:.0f} MiB/s ({fast_alone:.0f} alone)"
-    return result, peak <= MAX_MEMORY_MIB and among <= MOST_SLOWDOWN * alone
+    return result, peak <= MAX_MEMORY_MIB and max(among / alone, fast_alone / fast_among) <= MOST_SLOWDOWN
+
+
+def _stall(subject: Subject, kind: Kind, transfers: int, held: ExitStack) -> int:
+    """Opens the transfers, and says how many were refused."""
+    refused, by_descriptor, resets = 0, {}, held.enter_context(select.epoll())
+    for _ in range(max(1, transfers // kind.transfers)):
+        try:
+            connection = held.enter_context(kind.stall(subject))
+            by_descriptor[connection.socket.fileno()] = connection
+            resets.register(connection.socket, select.EPOLLHUP)
+        except (Failure, OSError):
+            refused += kind.transfers
+        # A client's socket keeps its unread bytes after a reset. Thousands of those would use up the
+        # machine's TCP memory, and slow every connection, with or without a gate.
+        for descriptor, _ in resets.poll(0):
+            by_descriptor.pop(descriptor).close()
+    return refused
 
 
 def _one_client(lab: Lab) -> tuple[str, bool]:
@@ -146,6 +161,6 @@ def _fast_download(subject: Subject) -> float:
     command = ["curl", "-qsf", "--http1.1", "--noproxy", "", "-x", f"127.0.0.1:{subject.gate.port}", "-o", "/dev/null"]
     command += ["--cacert", str(subject.gate.ca), f"https://{BULK}/bulk"]
     began = time.monotonic()
-    if code := subprocess.run(command, check=False, timeout=120).returncode:
+    if code := subprocess.run([*command, "--max-time", "60"], check=False).returncode:
         raise Failure(f"a fast download failed with curl's code {code}")
     return BULK_MIB / (time.monotonic() - began)

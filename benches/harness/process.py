@@ -109,6 +109,15 @@ class Process:
         """How many files and sockets the main process has open."""
         return len(os.listdir(f"/proc/{self.pid}/fd"))
 
+    def socket_bytes(self) -> int:
+        """What waits in the kernel's queues of the main process's TCP sockets."""
+        own = set()
+        for descriptor in Path(f"/proc/{self.pid}/fd").iterdir():
+            with suppress(OSError):
+                own.add(os.readlink(descriptor))
+        sockets = (line.split() for line in Path(f"/proc/{self.pid}/net/tcp").read_text().splitlines()[1:])
+        return sum(int(queue, 16) for row in sockets if f"socket:[{row[9]}]" in own for queue in row[4].split(":"))
+
     def _status(self, field: str) -> int:
         with suppress(OSError):
             for line in Path(f"/proc/{self.pid}/status").read_text().splitlines():

@@ -23,6 +23,9 @@ pub(crate) struct ByteCounter(AtomicU64);
 /// Held only while bytes are on their way, so an idle tunnel has no buffer.
 const LARGE_BUFFER: usize = 64 << 10;
 const SMALL_BUFFER: usize = 16 << 10;
+/// What piles up in the kernel behind a blocked write. Uncounted, thousands of stalled tunnels
+/// would use up the TCP memory of the whole machine.
+const SOCKET_QUEUES: usize = 192 << 10;
 /// Once one side has closed, how long the other may stay silent.
 const HALF_OPEN_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -90,7 +93,7 @@ async fn copy_tcp(
         }
         let written = to.write(&buffer).now_or_never().transpose()?.unwrap_or(0);
         if written < buffer.len() {
-            let _backlog = Backlog::new(account, buffer.capacity());
+            let _backlog = Backlog::new(account, buffer.capacity() + SOCKET_QUEUES);
             to.write_all(&buffer[written..]).await?;
         }
         counter.add(buffer.len());
@@ -126,7 +129,7 @@ async fn copy_tls(
             Ok(0) | Err(_) => return Ok(()),
             Ok(_) => {}
         }
-        let _backlog = Backlog::new(account, SMALL_BUFFER);
+        let _backlog = Backlog::new(account, SMALL_BUFFER + SOCKET_QUEUES);
         to.write_all(&buffer).await?;
         to.flush().await?;
         counter.add(buffer.len());
