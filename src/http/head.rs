@@ -1,5 +1,7 @@
 //! A request's head, checked and put into the form in which it will be sent.
 
+use std::sync::Arc;
+
 use http::header::{self, CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, UPGRADE};
 use http::request::Parts;
 use http::uri::PathAndQuery;
@@ -11,7 +13,7 @@ use crate::policy::{Refusal, RequestAttrs};
 
 /// The head of a request that names one destination. Hooks see this, and this is what is sent.
 pub struct Head {
-    intent: RequestAttrs,
+    intent: Arc<RequestAttrs>,
     headers: HeaderMap,
     extensions: Extensions,
     transport: Transport,
@@ -147,7 +149,7 @@ impl Head {
         );
         Ok(Self {
             has_body,
-            intent,
+            intent: Arc::new(intent),
             headers,
             extensions,
             transport,
@@ -177,6 +179,10 @@ impl Head {
         };
         let method = self.intent.method().clone();
         Self::new(&origin, method, path, headers, self.has_body)
+    }
+
+    pub(crate) fn shared_intent(&self) -> Arc<RequestAttrs> {
+        self.intent.clone()
     }
 
     pub(crate) fn transport(&self) -> Transport {

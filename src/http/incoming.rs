@@ -15,8 +15,8 @@ use super::{Account, Backlog, StreamState, http2};
 pub(crate) struct Incoming(Source);
 
 enum Source {
-    Http1(hyper::body::Incoming, Option<Meter>),
-    Http2(http2::BodyReceiver),
+    Http1(hyper::body::Incoming, Option<Box<Meter>>),
+    Http2(Box<http2::BodyReceiver>),
 }
 
 struct Meter {
@@ -35,16 +35,18 @@ impl Incoming {
         account: &Account,
     ) -> Self {
         let is_small = matches!(body.size_hint().exact(), Some(..=SMALL_BODY));
-        let meter = (!is_small).then(|| Meter {
-            account: account.clone(),
-            source: source.clone(),
-            backlog: Some(Backlog::new(account, source.read_backlog())),
+        let meter = (!is_small).then(|| {
+            Box::new(Meter {
+                account: account.clone(),
+                source: source.clone(),
+                backlog: Some(Backlog::new(account, source.read_backlog())),
+            })
         });
         Self(Source::Http1(body, meter))
     }
 
     pub(crate) fn http2(body: http2::BodyReceiver) -> Self {
-        Self(Source::Http2(body))
+        Self(Source::Http2(Box::new(body)))
     }
 }
 

@@ -217,7 +217,7 @@ impl Http1Connection {
 
     async fn respond(
         &self,
-        mut context: RequestContext,
+        mut context: Box<RequestContext>,
         request: Request<Incoming>,
     ) -> Response<Download> {
         let (mut parts, body) = request.into_parts();
@@ -244,7 +244,7 @@ impl Http1Connection {
 
     async fn connect(
         &self,
-        mut context: RequestContext,
+        mut context: Box<RequestContext>,
         parts: &Parts,
     ) -> (Response<Download>, Option<Upgrade>) {
         let client = &self.session.client;

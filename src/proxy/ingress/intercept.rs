@@ -192,7 +192,7 @@ impl Attempt<'_> {
         }
     }
 
-    fn context(&self, protocol: Protocol) -> RequestContext {
+    fn context(&self, protocol: Protocol) -> Box<RequestContext> {
         RequestContext::open(
             self.client,
             self.ingress,

@@ -138,7 +138,7 @@ async fn proxy_port(client: &Arc<Connection>, mut socket: PeekableStream) {
 /// Decides what a CONNECT, SOCKS or captured connection becomes.
 async fn open(
     client: &Connection,
-    context: RequestContext,
+    context: Box<RequestContext>,
     target: Target,
     ingress: Ingress,
 ) -> Result<Dispatch, Box<TunnelRejection>> {

@@ -61,7 +61,7 @@ impl Session {
         })
     }
 
-    pub(super) fn begin_request(&self) -> RequestContext {
+    pub(super) fn begin_request(&self) -> Box<RequestContext> {
         let is_secure = self.origin.as_ref().is_some_and(|origin| origin.is_secure);
         let protocol = if is_secure {
             Protocol::Https

@@ -15,6 +15,8 @@ use crate::proxy::services::{Denial, Finding, Meter};
 use crate::util::text::{clipped, printable};
 
 /// The fields are filled in as they become known, so that a refusal records what was understood.
+///
+/// It is boxed, as is all that the stages hand on: each `async fn` keeps a copy of its arguments.
 pub(crate) struct RequestContext {
     pub(super) client: Arc<Connection>,
     pub(super) id: String,
@@ -23,7 +25,7 @@ pub(crate) struct RequestContext {
     pub(crate) target: Option<Target>,
     pub(crate) method: Option<Method>,
     pub(super) path: Option<PathAndQuery>,
-    pub(super) attrs: Option<RequestAttrs>,
+    pub(super) attrs: Option<Arc<RequestAttrs>>,
     pub(super) findings: Mutex<Findings>,
     /// For a call of a model.
     pub(super) meter: Mutex<Option<Arc<Meter>>>,
@@ -51,7 +53,7 @@ impl RequestContext {
         ingress: Ingress,
         protocol: Protocol,
         target: Option<Target>,
-    ) -> Self {
+    ) -> Box<Self> {
         client.begin_request();
         let id = client.gate.registry.next_request_id();
         tracing::debug!(
@@ -61,7 +63,7 @@ impl RequestContext {
             ?protocol,
             "request: begun"
         );
-        Self {
+        Box::new(Self {
             client: client.clone(),
             id,
             protocol,
@@ -73,11 +75,11 @@ impl RequestContext {
             findings: Mutex::default(),
             meter: Mutex::default(),
             is_decided: AtomicBool::new(false),
-        }
+        })
     }
 
     /// For one message on the WebSocket that this request opened.
-    pub(super) fn for_message(&self) -> Self {
+    pub(super) fn for_message(&self) -> Box<Self> {
         let mut context = Self::open(
             &self.client,
             self.ingress,
@@ -150,7 +152,7 @@ impl RequestContext {
             generation
                 .config
                 .policy
-                .expects_refusal(target, self.attrs.as_ref())
+                .expects_refusal(target, self.attrs.as_deref())
         }) && !matches!(refusal.reason, Reason::SecretLeak);
         let was_decided = self.is_decided.load(Ordering::Relaxed);
         self.with_decision(&matcher, |request| {
@@ -173,7 +175,8 @@ impl RequestContext {
     pub(super) async fn record_permit(&self, permit: Permit) -> Result<Receipt, Refusal> {
         let gate = &self.client.gate;
         let expected = permit.would_deny().is_some()
-            && (self.client.config().policy).expects_refusal(permit.target(), self.attrs.as_ref());
+            && (self.client.config().policy)
+                .expects_refusal(permit.target(), self.attrs.as_deref());
         let pending = self.with_decision(&gate.matcher(), |request| {
             gate.audit().append_permit(
                 permit,

@@ -20,7 +20,7 @@ use crate::util::text::with_causes;
 /// The body of any response. One that is cut short ends in an error, never cleanly.
 pub(crate) struct Download {
     source: Source,
-    relay: Option<(Arc<Transfer>, Lease)>,
+    relay: Option<(Arc<Transfer>, Box<Lease>)>,
 }
 
 enum Source {
@@ -81,7 +81,7 @@ impl Download {
         parts.version = Version::HTTP_11;
         let body = Self {
             source,
-            relay: Some((transfer.clone(), lease)),
+            relay: Some((transfer.clone(), Box::new(lease))),
         };
         if body.is_end_stream() && parts.status != http::StatusCode::SWITCHING_PROTOCOLS {
             transfer.finish();

@@ -17,7 +17,7 @@ use crate::proxy::services::judge_head;
 use crate::proxy::upstream::{ByteCounter, SendError};
 
 pub(super) struct Transfer {
-    pub(super) context: RequestContext,
+    pub(super) context: Box<RequestContext>,
     pub(super) permit: Permit,
     started: Instant,
     pub(super) up: ByteCounter,
@@ -53,7 +53,7 @@ pub struct TransferInfo {
 }
 
 impl Transfer {
-    pub(super) fn begin(context: RequestContext, permit: Permit) -> Arc<Self> {
+    pub(super) fn begin(context: Box<RequestContext>, permit: Permit) -> Arc<Self> {
         let transfer = Arc::new(Self {
             context,
             permit,
@@ -86,7 +86,7 @@ impl Transfer {
                         .any(|server| server.may_serve(attrs))
                     || judge_head(config, attrs).is_err())
         };
-        if self.context.attrs.as_ref().is_some_and(escapes_a_check)
+        if self.context.attrs.as_deref().is_some_and(escapes_a_check)
             || (self.is_uncounted.load(Ordering::Relaxed) && generation.budgets.covers(target))
         {
             let detail = "the policy now has a check that this connection began without";

@@ -38,7 +38,10 @@ pub(crate) struct TunnelRejection {
 
 impl RequestContext {
     /// Takes a tunnel down the path, as far as the connection to its origin.
-    pub(crate) async fn tunnel(mut self, target: Target) -> Result<Tunnel, Box<TunnelRejection>> {
+    pub(crate) async fn tunnel(
+        mut self: Box<Self>,
+        target: Target,
+    ) -> Result<Tunnel, Box<TunnelRejection>> {
         (self.protocol, self.method) = (Protocol::Tunnel, Some(Method::CONNECT));
         let charged = self
             .permit_tunnel(&target)

@@ -94,7 +94,7 @@ impl Upstream {
         head: &Head,
         certificate: Option<ClientCertificate>,
         account: &'a Account,
-    ) -> Result<Route<'a>, SendError> {
+    ) -> Result<Box<Route<'a>>, SendError> {
         let authority = DialAuthority::Recorded(receipt.permit());
         Route::open(
             self,

@@ -37,7 +37,7 @@ impl<'a> Route<'a> {
         is_safe: bool,
         certificate: Option<ClientCertificate>,
         account: &'a Account,
-    ) -> Result<Self, SendError> {
+    ) -> Result<Box<Self>, SendError> {
         let vetting = match dial_authority {
             DialAuthority::Recorded(permit) if permit.is_exact() => Vetting::ExactEntry,
             DialAuthority::Recorded(_) => Vetting::Other,
@@ -58,7 +58,7 @@ impl<'a> Route<'a> {
             is_safe,
         };
         let checkout = demand.checkout(true).await?;
-        Ok(Self { demand, checkout })
+        Ok(Box::new(Self { demand, checkout }))
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -67,7 +67,7 @@ impl<'a> Route<'a> {
 
     /// Sends a workload's request.
     pub(crate) async fn send(
-        self,
+        self: Box<Self>,
         outbound: Outbound,
         body: Upload,
     ) -> Result<(Response<Incoming>, Lease), SendError> {
@@ -83,14 +83,14 @@ impl<'a> Route<'a> {
     /// Sends the request, and again if the origin provably did not process it. The one exception
     /// is a safe request that a reused connection lost, which clients repeat as well.
     pub(super) async fn exchange(
-        self,
+        self: Box<Self>,
         head: RequestHead,
         body: Upload,
     ) -> Result<(Response<Incoming>, Lease), SendError> {
         let Self {
             demand,
             mut checkout,
-        } = self;
+        } = *self;
         let (account, transport) = (demand.account, demand.key.transport);
         let proxy = (demand.upstream.proxy_for(&demand.key.target))
             .filter(|_| transport == Transport::Plain);

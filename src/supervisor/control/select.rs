@@ -77,7 +77,7 @@ impl Selector {
 type Candidate = (Client, Option<Status>);
 
 async fn with_statuses(gates: Vec<Client>) -> Vec<Candidate> {
-    let ask = async |client: Client| {
+    let ask = |client: Client| async move {
         let status = client.status().await.ok();
         (client, status)
     };

@@ -42,16 +42,16 @@ const MAX_RESTARTS: usize = 16;
 
 impl RequestContext {
     /// Takes one request through every stage. `origin` is the connection's, if it has one.
-    pub(crate) async fn forward(
-        mut self,
+    pub(crate) fn forward(
+        mut self: Box<Self>,
         request: http::Request<Incoming>,
         origin: Option<&Origin>,
-    ) -> Answered {
+    ) -> impl Future<Output = Answered> + use<> {
         let parsed = self.parse(request, origin);
-        self.run(parsed).await
+        self.run(parsed)
     }
 
-    async fn run(self, parsed: Result<Request, Refusal>) -> Answered {
+    async fn run(self: Box<Self>, parsed: Result<Request, Refusal>) -> Answered {
         let decided = match parsed {
             Ok(request) => self.decide(request).await,
             Err(refusal) => Err(refusal.into()),

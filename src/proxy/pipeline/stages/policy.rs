@@ -24,7 +24,7 @@ pub(super) async fn judge(
             if matches!(undecided.ask_reason(), AskReason::Rule(_)) {
                 Box::pin(service::describe(context, &mut request)).await?;
             }
-            let attrs = request.head.intent().clone();
+            let attrs = request.head.shared_intent();
             let judge = |generation: &Generation| generation.config.policy.judge(&attrs);
             let approved = approval::for_request(context, &mut request, judge);
             let (permit, judged_by) = Box::pin(approved).await?;

@@ -21,7 +21,7 @@ impl Subrequests for RequestContext {
         let mut context = Self::open(&self.client, self.ingress, protocol, target);
         context.method = Some(attrs.method().clone());
         context.path = Some(attrs.path_and_query().clone());
-        context.attrs = Some(attrs.clone());
+        context.attrs = Some(head.shared_intent());
         let request = Request::new(&context, head, bytes::Bytes::new().into());
         Box::pin(async move {
             let (response, _) = context.run(Ok(request)).await;

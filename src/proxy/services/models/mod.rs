@@ -46,7 +46,7 @@ const SOCKET_CALL: Call<'_> = Call {
 impl Service for Models {
     fn check<'a>(&'a self, exchange: Exchange<'a>) -> BoxFuture<'a, Result<Finding, Denial>> {
         async move {
-            let attrs = exchange.head.intent().clone();
+            let attrs = exchange.head.shared_intent();
             let checked = self.check_request(&attrs, exchange).await;
             checked.map_err(|denial| {
                 let error = error_body(self.api_of(&attrs), &denial.refusal);
