@@ -98,8 +98,9 @@ fn finishes_a_turn(transport: Transport, as_root: bool) {
     assert!(!said.contains(KEY) && !api.heard.lock().concat().contains(KEY));
     assert_eq!(fixture.host(&format!("grep -rl {KEY} . || true")), "");
     for (line, _) in proxy.requests() {
+        let allowed = ["api.openai.com:443", "chatgpt.com:443", "allowed.test:443"];
         assert!(
-            line.contains(" api.openai.com:443 ") || line.contains(" allowed.test:443 "),
+            line.split(' ').any(|word| allowed.contains(&word)),
             "{line}"
         );
     }
