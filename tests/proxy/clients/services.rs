@@ -20,6 +20,13 @@ fn each_client_spends_its_own_budget_and_a_reload_refills_none() {
 }
 
 #[test]
+fn at_a_limit_the_larger_team_gives_way_although_both_have_one_address() {
+    let f = Fixture::with(teams("limits.max_connections = 6"));
+    let _held = [(); 6].map(|()| open(&f.gate, "a", HOST, f.secure.port));
+    f.passes(Via::Proxy, &from("b", HOST));
+}
+
+#[test]
 fn a_repository_opens_only_to_the_client_that_names_it() {
     let setup = teams("")
         .file("a.toml", "repositories = [{ names = ['git.test/acme/a'] }]")

@@ -57,6 +57,23 @@ fn unread_downloads_are_closed_and_other_work_goes_on() {
 }
 
 #[test]
+fn unread_tunnels_are_closed() {
+    let tunnels = "network.tunnel_domains = ['allowed.test:*']\nlimits.max_memory = '32MiB'";
+    let (gate, origin) = (
+        Gate::start(&format!("{ALLOW}{tunnels}")),
+        endless(Speaks::Plain),
+    );
+    let mut unread = Vec::new();
+    for _ in 0..100 {
+        if let Ok(mut wire) = gate.open(Via::Connect, HOST, origin.port) {
+            let _ = wire.write_all(&get("/").origin_form());
+            unread.push(wire);
+        }
+    }
+    await_eviction(&gate);
+}
+
+#[test]
 fn unread_streams_cost_an_http2_client_its_connection() {
     let gate = Gate::start(&format!("{ALLOW}limits.max_memory = '32MiB'"));
     let origin = endless(Speaks::TlsHttp1);
