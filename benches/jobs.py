@@ -40,7 +40,10 @@ import http.client, json, os, statistics, time
 turn = {{"type": "message", "role": "user", "content": "word " * 200}}
 body = json.dumps({{"model": "gpt-6", "stream": True, "input": [turn] * 64}}).encode()
 headers = {{"content-type": "application/json", "authorization": "Bearer " + os.environ["MODEL_KEY"]}}
-connection, times = http.client.HTTPSConnection("{HOST}"), []
+proxy, times = os.environ.get("HTTPS_PROXY", "").removeprefix("http://"), []
+connection = http.client.HTTPSConnection(proxy or "{HOST}")
+if proxy:
+    connection.set_tunnel("{HOST}", 443)
 for _ in range(200):
     began = time.perf_counter()
     connection.request("POST", "/v1/responses", body, headers)
@@ -109,8 +112,8 @@ def main() -> None:
         content.publish_repository(served.root / "acme/app.git", megabytes)
         content.publish_events(served.root / "v1/responses")
         policy.write_text(POLICY.format(models=HOST, forge=H2_HOST, ca=served.ca))
-        env = {"PATH": PATH, "HOME": str(home), "MODEL_KEY": SECRET}
-        roots = dict.fromkeys(["NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "SSL_CERT_FILE"], str(served.ca))
+        env = {"PATH": PATH, "HOME": str(home), "MODEL_KEY": SECRET, "npm_config_fetch_retries": "0"}
+        roots = dict.fromkeys(["npm_config_cafile", "GIT_SSL_CAINFO", "SSL_CERT_FILE"], str(served.ca))
         sides = [Side(project, [], env | roots), Side(project, [options.binary, "run", "--config", policy, "--"], env)]
         lines = []
         for title, job in ((f"`npm ci` of {packages} packages", install), (f"`git clone` of {megabytes} MB", clone)):

@@ -165,6 +165,11 @@ impl Policy {
         &self.rules
     }
 
+    /// Whether a workload might be shown a certificate that is not the gate's.
+    pub(crate) fn has_tunnels(&self) -> bool {
+        (self.entries.iter()).any(|entry| entry.list == List::Tunnel)
+    }
+
     /// Whether `mode = "limited"` is in force.
     pub(crate) fn is_limited(&self) -> bool {
         self.limited

@@ -45,6 +45,14 @@ def test_the_bundle_holds_the_systems_roots(gate: Gate) -> None:
     assert system < certificates(gate.sh('cat "$SSL_CERT_FILE"').output())
 
 
+def test_node_is_given_the_systems_roots_only_when_a_host_is_tunnelled(run: Run) -> None:
+    script = 'grep -c BEGIN "$npm_config_cafile"'
+    run.start(WEB)
+    assert run.sh(script).output() == "1\n"
+    run.config.write_text(f'network.tunnel_domains = ["{WEB}"]')
+    assert int(run.sh(script).output()) > 1
+
+
 @pytest.mark.parametrize("client", ["curl", "wget", "node", "java"])
 def test_a_client_that_ignores_the_proxy_is_captured(run: Run, site: Site, client: str) -> None:
     job = download(f"node {NODE_FETCH}") if client == "node" else JOBS[client](site, run)

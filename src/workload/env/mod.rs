@@ -8,7 +8,7 @@ use std::path::Path;
 
 pub(crate) use settings_files::SettingsFiles;
 pub use trust::{BUNDLE_FILE, JAVA_STORE_FILE};
-pub(crate) use trust::{SYSTEM_BUNDLES, TrustFiles, own_root_files};
+pub(crate) use trust::{SYSTEM_BUNDLES, TrustFiles, node_roots, own_root_files};
 
 /// All get an `http://` URL: a SOCKS one breaks httpx and gRPC.
 const PROXY_VARIABLES: [&str; 8] = [

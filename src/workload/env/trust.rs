@@ -40,27 +40,9 @@ pub(crate) struct TrustFiles {
 impl TrustFiles {
     /// Takes certificates only from `own_roots`, never a key that lies beside them.
     pub(crate) fn new(ca_pem: &str, own_roots: &[PathBuf]) -> Self {
-        let mut roots = certificates(ca_pem.as_bytes());
-        let system = SYSTEM_BUNDLES
-            .iter()
-            .map(Path::new)
-            .find(|path| path.is_file());
-        let mut read = HashSet::new();
-        for path in system
-            .into_iter()
-            .chain(own_roots.iter().map(PathBuf::as_path))
-        {
-            // A variable that names no file gave the workload no roots without the gate either.
-            if let Ok(path) = path.canonicalize()
-                && path.is_file()
-                && read.insert(path.clone())
-                && let Ok(pem) = std::fs::read(path)
-            {
-                roots.extend(certificates(
-                    pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem),
-                ));
-            }
-        }
+        let system = SYSTEM_BUNDLES.iter().map(Path::new);
+        let system = system.filter(|path| path.is_file()).take(1);
+        let mut roots = read_roots(ca_pem, system.chain(own_roots.iter().map(AsRef::as_ref)));
         if cfg!(target_os = "macos") {
             // A company's roots are in the keychain and in no file.
             roots.extend(rustls_native_certs::load_native_certs().certs);
@@ -91,6 +73,34 @@ impl TrustFiles {
             .into_iter()
             .try_for_each(|(name, contents)| write_atomically(&dir.join(name), contents, 0o644))
     }
+}
+
+/// The gate's CA and the user's own additions to Node's roots, which is all that Node needs while
+/// no host is tunnelled. It parses the whole bundle at each start, and npm for each connection.
+pub(crate) fn node_roots(ca_pem: &str) -> String {
+    let own = std::env::var_os("NODE_EXTRA_CA_CERTS");
+    let roots = read_roots(ca_pem, own.iter().map(Path::new));
+    roots.iter().map(|der| pem_of(der)).collect()
+}
+
+fn read_roots<'a>(
+    ca_pem: &str,
+    files: impl Iterator<Item = &'a Path>,
+) -> Vec<CertificateDer<'static>> {
+    let (mut roots, mut read) = (certificates(ca_pem.as_bytes()), HashSet::new());
+    for path in files {
+        // A variable that names no file gave the workload no roots without the gate either.
+        if let Ok(path) = path.canonicalize()
+            && path.is_file()
+            && read.insert(path.clone())
+            && let Ok(pem) = std::fs::read(path)
+        {
+            roots.extend(certificates(
+                pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem),
+            ));
+        }
+    }
+    roots
 }
 
 /// The files that this process's CA variables name.

@@ -18,9 +18,10 @@ use crate::proxy::pipeline::Gate;
 use crate::sandbox::{File, Mount, MountKind, Outcome, Role, Sandbox, Start};
 use crate::util::links::resolve;
 use crate::util::paths;
-use crate::workload::env::SYSTEM_BUNDLES;
+use crate::workload::env::{SYSTEM_BUNDLES, node_roots};
 
 const TRUST_FOLDER: &str = "/run/egressgate";
+const NODE_ROOTS: &str = "/run/egressgate/node-roots.pem";
 
 /// Under the home folder. Each run has a CA of its own, so this is not kept.
 const NSS_FOLDER: &str = ".pki/nssdb";
@@ -135,6 +136,11 @@ impl Isolated {
             Some(&self.plan.settings),
         );
         variables.extend(self.variables(proxy));
+        if !gate.config().policy.has_tunnels() {
+            let names = ["NODE_EXTRA_CA_CERTS", "npm_config_cafile"];
+            variables.extend(names.map(|name| (name.into(), NODE_ROOTS.into())));
+            files.push(File::new(NODE_ROOTS, node_roots(&gate.ca_pem())));
+        }
         if self.plan.identity.uid == 0 {
             let settings = apt_settings_for_root();
             variables.push(("APT_CONFIG".into(), settings.path.clone()));
