@@ -24,6 +24,8 @@ pub(crate) struct MeteredStream {
     /// What the peer has not taken yet.
     backlog: Option<Backlog>,
     has_ack_timeout: bool,
+    /// The last read found nothing, so only the socket can have more.
+    is_drained: bool,
     on_reset: OnReset,
 }
 
@@ -78,6 +80,7 @@ impl MeteredStream {
             write_count: 0,
             backlog: None,
             has_ack_timeout: false,
+            is_drained: false,
             on_reset: OnReset::Fail,
         }
     }
@@ -193,12 +196,18 @@ impl AsyncRead for MeteredStream {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
+        // hyper reads again at every poll, and the way through TLS is long.
+        if this.is_drained {
+            ready!(this.stream.tcp().poll_read_ready(cx))?;
+        }
         let filled = buf.filled().len();
         let limit = match this.reads.has_grown() {
             true => u64::MAX,
             false => SMALL_READ as u64,
         };
-        match ready!(Pin::new(&mut (&mut this.stream).take(limit)).poll_read(cx, buf)) {
+        let outcome = Pin::new(&mut (&mut this.stream).take(limit)).poll_read(cx, buf);
+        this.is_drained = outcome.is_pending();
+        match ready!(outcome) {
             // Many peers close so. Only a body with no framing of its own is left in doubt.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 this.state.lacks_close_notify.store(true, Relaxed);
