@@ -18,7 +18,8 @@ from faults import http2, servers
 from faults.http1 import Connection, Message, request
 from faults.servers import OPEN, Servers, body_for
 
-MEMORY_CAP_MIB = 512
+# The default `max_memory`, and the size at which a gate is killed.
+MAX_MEMORY_MIB, MEMORY_CAP_MIB = 256, 512
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import partial
 from harness import Failure
 
 from faults import floods, limits
-from faults.lab import MEMORY_CAP_MIB, Finding, Lab, Subject
+from faults.lab import MAX_MEMORY_MIB, MEMORY_CAP_MIB, Finding, Lab, Subject
 
 QUICK_SECONDS = 5
 
@@ -54,7 +54,9 @@ def _on_new_gate(lab: Lab, case: Callable[[Subject], Timed], settings: str = "",
         subject.good_request()
         if refuses and not any(record.get("decision") == "deny" for record in subject.gate.records()):
             raise Failure(f"{result}, but the log has no refusal")
-        return result, seconds, subject.gate.peak_kib() / 1024
+        if (peak := subject.gate.peak_kib() / 1024) > MAX_MEMORY_MIB:
+            raise Failure(f"{result}, but the gate took {peak:.0f} MiB")
+        return result, seconds, peak
 
 
 def _judge(title: str, attempt: Callable[[], Outcome], most_seconds: float = QUICK_SECONDS) -> Finding:

@@ -15,10 +15,9 @@ from harness import Failure, cgroup
 
 from faults.http1 import Connection, request
 from faults.http2 import Type, frame
-from faults.lab import Finding, Lab, Subject
+from faults.lab import MAX_MEMORY_MIB, Finding, Lab, Subject
 from faults.servers import BULK, BULK_MIB, BULK_TUNNEL, H2, OPEN
 
-MAX_MEMORY_MIB = 256
 ONE_CLIENT_MIB = 128
 STREAMS = 250
 MOST_SLOWDOWN = 3

@@ -11,15 +11,23 @@ pub(crate) struct Buffer {
     memory: Option<Reservation>,
 }
 
+/// The smaller blocks that a buffer outgrows stay resident for a while, and add up to about its
+/// size. They count up to this much, which leaves room for the largest body that a check reads.
+const MAX_OUTGROWN: usize = 16 << 20;
+
 impl Buffer {
     pub(crate) fn extend(&mut self, account: &Account, data: &[u8]) -> Result<(), Exhausted> {
         let memory = (self.memory).get_or_insert_with(|| account.charge(Resource::Memory, 0));
-        memory.try_grow(data.len())?;
+        let length = self.bytes.len() + data.len();
+        memory.try_grow(length + length.min(MAX_OUTGROWN) - memory.amount())?;
         self.bytes.extend_from_slice(data);
         Ok(())
     }
 
-    pub(crate) fn freeze(self) -> Bytes {
+    pub(crate) fn freeze(mut self) -> Bytes {
+        if let Some(memory) = &mut self.memory {
+            memory.set(self.bytes.len());
+        }
         Bytes::from_owner(self)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::account::Ledger;
 use super::{Budget, ClientId, RESOURCES, Resource, Watermarks};
@@ -30,6 +31,7 @@ const STALLED_AFTER: Duration = Duration::from_millis(250);
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// Between two passes, while the pressure lasts.
 const PAUSE: Duration = Duration::from_millis(20);
+const CALM_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(budget: Weak<Budget>, pressure: Arc<Notify>) {
     while let Some(budget) = budget.upgrade() {
@@ -38,10 +40,29 @@ pub(super) async fn run(budget: Weak<Budget>, pressure: Arc<Notify>) {
         let pressed = RESOURCES.into_iter().filter(is_pressed);
         let was_pressed = pressed.map(|resource| reclaim(&budget, resource)).count() > 0;
         drop(budget);
-        match was_pressed {
-            true => tokio::time::sleep(PAUSE).await,
-            false => pressure.notified().await,
+        if was_pressed {
+            purge_at_once(true);
+            tokio::time::sleep(PAUSE).await;
+        } else if timeout(CALM_AFTER, pressure.notified()).await.is_err() {
+            purge_at_once(false);
+            pressure.notified().await;
         }
+    }
+}
+
+/// The command's allocator keeps freed pages for a while. That saves time, but near the limit they
+/// would take the gate over it.
+fn purge_at_once(_is_pressed: bool) {
+    #[cfg(feature = "cli")]
+    {
+        const DELAY: mimalloc::sys::mi_option_t = mimalloc::sys::mi_option_purge_delay;
+        static USUAL: std::sync::OnceLock<std::ffi::c_long> = std::sync::OnceLock::new();
+        let current = mimalloc::option_get(DELAY);
+        let usual = *USUAL.get_or_init(|| current);
+        if _is_pressed && current != 0 {
+            mimalloc::collect(true);
+        }
+        mimalloc::option_set(DELAY, if _is_pressed { 0 } else { usual });
     }
 }
 
