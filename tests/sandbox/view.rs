@@ -245,7 +245,7 @@ fn settings_hold_without_their_secrets_also_through_links() {
     );
     assert_eq!(
         fixture.sh(
-            "npm config get registry ignore-scripts; git config user.name; git check-ignore a.tmp; ssh -G work | grep '^hostname '
+            "npm config get registry ignore-scripts; git config user.name; git check-ignore a.tmp; ssh -F ~/.ssh/config -G work | grep '^hostname '
             grep -o 'http.*' ~/config/pip/pip.conf; grep -o corp ~/.m2/settings.xml; ! grep -rs -e s3cr3t -e proxy.test ~"
         ),
         "registry=https://npm.test/\nignore-scripts=true\nWork\na.tmp\nhostname work.test\nhttps://pypi.test/simple\ncorp\n"
