@@ -22,10 +22,6 @@ pub(super) struct Recorded(Request<InspectedHead>, Receipt, Vec<ResponseFilter>)
 /// The record of a request that has to start again, and what it says.
 pub(super) struct EarlierRecord(Receipt, Findings);
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a box would cost every request an allocation"
-)]
 pub(super) enum Attempt {
     Answered(Answered),
     /// A reload came first, and nothing was sent.

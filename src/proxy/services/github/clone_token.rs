@@ -32,7 +32,7 @@ pub(crate) fn removing_clone_tokens(
             }
             let (parts, body) = read_response(response, budget.clone()).await?;
             let (mut clean, mut copied) = (Buffer::default(), 0);
-            for token in tokens(&body).chain([body.len()..body.len()]) {
+            for token in tokens(&body).chain(Some(body.len()..body.len())) {
                 let kept = body.get(copied..token.start).unwrap_or_default();
                 clean.extend(&budget, kept).map_err(std::io::Error::other)?;
                 copied = token.end;
